@@ -1,0 +1,114 @@
+// Package retry repeats an operation with capped exponential backoff and
+// jitter, and keeps a repeated failure from flooding the log.
+package retry
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+	"github.com/sirupsen/logrus"
+
+	"github.com/k3join/k3join/internal/notify"
+)
+
+const (
+	defaultFirst = 100 * time.Millisecond
+	defaultMax   = 10 * time.Second
+
+	// stableAfter is how long an attempt must last to count as progress. It
+	// exceeds every request deadline, so that timing out is not progress.
+	stableAfter = time.Minute
+)
+
+// Loop says how to retry. Only Log is required.
+type Loop struct {
+	Log   logrus.FieldLogger
+	First time.Duration // the first delay; 100 ms if zero
+	Max   time.Duration // the cap on delays before jitter of ±50%; 10 s if zero
+	// Quiet is how long failures are expected, and so logged only for debugging.
+	Quiet time.Duration
+	// Wake cuts a delay short and starts the backoff afresh.
+	Wake *notify.Signal
+}
+
+// Do calls op until it returns nil or a Permanent error, or ctx ends. In the
+// last case it returns op's latest failure, which says more than "deadline exceeded".
+func (l Loop) Do(ctx context.Context, op func(context.Context) error) error {
+	delays := backoff.NewExponentialBackOff(
+		backoff.WithInitialInterval(cmp.Or(l.First, defaultFirst)),
+		backoff.WithMaxInterval(cmp.Or(l.Max, defaultMax)),
+		backoff.WithMaxElapsedTime(0),
+	)
+	failures := newStreak(l.Log, l.Quiet)
+	var latest error
+	for {
+		woken, began := l.Wake.Next(), time.Now()
+		err := op(ctx)
+		if err == nil {
+			failures.end()
+			return nil
+		}
+		if permanent, ok := errors.AsType[*backoff.PermanentError](err); ok {
+			return permanent.Err
+		}
+		if ctx.Err() != nil {
+			return cmp.Or(latest, err) // an attempt that was cut short knows the least
+		}
+		latest = err
+		if _, worked := errors.AsType[progressError](err); worked || time.Since(began) > stableAfter {
+			delays.Reset()
+			failures = newStreak(l.Log, 0)
+		}
+		failures.add(err)
+
+		delay := delays.NextBackOff()
+		if paced, ok := errors.AsType[pacedError](err); ok {
+			delay = paced.adjust(delay)
+			if paced.atLeast > 0 {
+				woken = nil // no local event overrides what the server asked for
+			}
+		}
+		select {
+		case <-time.After(delay):
+		case <-woken:
+			delays.Reset()
+		case <-ctx.Done():
+			return latest
+		}
+	}
+}
+
+// Permanent marks err as one that no retry can cure.
+func Permanent(err error) error { return backoff.Permanent(err) }
+
+// After asks for at least d before the next attempt, as Retry-After does.
+func After(d time.Duration, err error) error { return pacedError{error: err, atLeast: d} }
+
+// Within asks for at most d before the next attempt: the peer is there and is about to be ready.
+func Within(d time.Duration, err error) error { return pacedError{error: err, atMost: d} }
+
+// Progress marks err as the end of an attempt that worked for a while, such as
+// a connection that broke. The backoff starts afresh.
+func Progress(err error) error { return progressError{err} }
+
+type progressError struct{ error }
+
+func (e progressError) Unwrap() error { return e.error }
+
+type pacedError struct {
+	error
+	atLeast, atMost time.Duration
+}
+
+func (e pacedError) Unwrap() error { return e.error }
+
+// adjust keeps the jitter of delay, so that agents given the same pace stay out of step.
+func (e pacedError) adjust(delay time.Duration) time.Duration {
+	if half := e.atMost / 2; half > 0 && delay > e.atMost {
+		return half + delay%half
+	}
+	return e.atLeast + delay
+}

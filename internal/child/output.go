@@ -1,0 +1,41 @@
+package child
+
+import (
+	"io"
+	"strconv"
+	"strings"
+	"sync"
+)
+
+const (
+	tailBytes = 1024
+	tailLines = 3
+)
+
+// output passes a child's output on, and remembers how it ended.
+type output struct {
+	log, echo io.Writer
+
+	mu   sync.Mutex
+	tail []byte
+}
+
+// Write never fails: on a full disk the child must lose its log, not its life to SIGPIPE.
+func (o *output) Write(p []byte) (int, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	_, _ = o.log.Write(p)
+	if o.echo != nil {
+		_, _ = o.echo.Write(p)
+	}
+	o.tail = append(o.tail, p[max(0, len(p)-tailBytes):]...)
+	o.tail = o.tail[:copy(o.tail, o.tail[max(0, len(o.tail)-tailBytes):])]
+	return len(p), nil
+}
+
+func (o *output) last() string {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	lines := strings.Split(strings.TrimSpace(string(o.tail)), "\n")
+	return strconv.Quote(strings.Join(lines[max(0, len(lines)-tailLines):], " | "))
+}

@@ -1,0 +1,73 @@
+package child
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// A PID file holds "<pid> <start time> <boot ID>". PIDs are reused, but never with the same start in the same boot.
+
+func record(pidFile string, pid int) error {
+	id, err := identify(pid)
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(pidFile), 0o700); err != nil {
+		return err
+	}
+	return os.WriteFile(pidFile, []byte(id), 0o600) // not synced: it means nothing after a power cut
+}
+
+func identify(pid int) (string, error) {
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	if err != nil {
+		return "", err
+	}
+	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return "", err
+	}
+	// The start time is field 22 of proc_pid_stat(5). Field 2, the name, may hold spaces.
+	fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
+	return fmt.Sprintf("%d %s %s", pid, fields[22-3], boot), nil
+}
+
+// KillRecorded ends the process that pidFile names, if that very process still
+// runs, and waits until it is gone. A child outlives a killed agent for a
+// moment, or for good where its exec cleared Pdeathsig, as an SELinux transition does.
+func KillRecorded(ctx context.Context, pidFile string) error {
+	recorded, err := os.ReadFile(pidFile)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	first, _, _ := strings.Cut(string(recorded), " ")
+	pid, _ := strconv.Atoi(first) // a damaged record matches no process
+	if id, _ := identify(pid); id == "" || id != string(recorded) {
+		return nil
+	}
+	fd, err := unix.PidfdOpen(pid, 0)
+	if err != nil { // it has just ended, or the kernel is older than 5.3 and we cannot wait
+		_ = unix.Kill(pid, unix.SIGKILL)
+		return nil //nolint:nilerr // see above
+	}
+	defer unix.Close(fd) //nolint:errcheck // nothing was written
+	if err := unix.PidfdSendSignal(fd, unix.SIGKILL, nil, 0); err != nil && !errors.Is(err, unix.ESRCH) {
+		return fmt.Errorf("ending process %d of an earlier run: %w", pid, err)
+	}
+	for ctx.Err() == nil {
+		if n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 100); n > 0 { //nolint:gosec // descriptors fit
+			return nil
+		}
+	}
+	return ctx.Err()
+}

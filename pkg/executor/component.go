@@ -1,0 +1,121 @@
+package executor
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/k3join/k3join/internal/retry"
+)
+
+const (
+	firstProbeDelay = 10 * time.Millisecond
+	// probeQuiet keeps the failed probes of an ordinary start out of the log.
+	probeQuiet = time.Second
+)
+
+// Component is a part of the node: a child process, a loop, or a task that runs once.
+type Component struct {
+	Name string
+	// After lists the gates that must close before the component starts.
+	After []*Gate
+	// Run works until its context ends. After an error it is called again, with
+	// backoff, unless that is a backoff.Permanent one; nil means that it is done.
+	// Leave Run out for something that runs elsewhere and is only probed.
+	Run func(context.Context) error
+	// Ready is polled once Run has been started, until it returns nil, which closes Gate.
+	// It may block until it knows. Set both or neither.
+	Ready func(context.Context) error
+	Gate  *Gate
+	// MaxDelay caps the backoff of Run and Ready. It is 10 s if zero.
+	MaxDelay time.Duration
+}
+
+// supervised is a started Component.
+type supervised struct {
+	Component
+	executor *Executor
+	cancel   context.CancelFunc
+	done     chan struct{}
+
+	mu       sync.Mutex // guards the rest
+	state    State
+	since    time.Time
+	failure  error
+	restarts int
+}
+
+func (s *supervised) supervise(ctx context.Context) {
+	for _, gate := range s.After {
+		if gate.Wait(ctx) != nil {
+			return
+		}
+	}
+	var tasks sync.WaitGroup
+	if s.Run != nil {
+		tasks.Go(func() { s.keepRunning(ctx) })
+	}
+	if s.Gate != nil {
+		tasks.Go(func() { s.probe(ctx) })
+	}
+	tasks.Wait()
+}
+
+func (s *supervised) keepRunning(ctx context.Context) {
+	log := s.executor.log.WithField("component", s.Name)
+	log.Debug("starting")
+	err := retry.Loop{Log: log, Max: s.MaxDelay, Wake: &s.executor.wake}.Do(ctx, func(ctx context.Context) error {
+		s.set(Running, nil)
+		err := s.Run(ctx)
+		if err != nil && ctx.Err() == nil {
+			s.set(Retrying, err)
+		}
+		return err
+	})
+	switch {
+	case ctx.Err() != nil:
+		log.Debug("stopped")
+	case err != nil:
+		log.Error(err)
+		s.set(Failed, err)
+	default:
+		s.set(Done, nil)
+	}
+}
+
+func (s *supervised) probe(ctx context.Context) {
+	e := s.executor
+	log := e.log.WithField("gate", s.Gate.name)
+	loop := retry.Loop{Log: log, First: firstProbeDelay, Max: s.MaxDelay, Quiet: probeQuiet, Wake: &e.wake}
+	err := loop.Do(ctx, func(ctx context.Context) error {
+		err := s.Ready(ctx)
+		if err == nil || ctx.Err() == nil {
+			s.Gate.report(err)
+			e.changed.Fire()
+		}
+		return err
+	})
+	if err == nil {
+		log.Infof("%s after %s", s.Gate.name, time.Since(e.began).Round(time.Millisecond))
+	} else if ctx.Err() == nil {
+		log.Error(err)
+	}
+}
+
+func (s *supervised) set(state State, failure error) {
+	s.mu.Lock()
+	if s.state == Retrying && state == Running {
+		s.restarts++
+	}
+	s.state, s.since = state, time.Now()
+	if failure != nil || state == Done {
+		s.failure = failure
+	}
+	s.mu.Unlock()
+	s.executor.changed.Fire()
+}
+
+func (s *supervised) stop() {
+	s.cancel()
+	<-s.done
+}

@@ -1,0 +1,121 @@
+// Package executor starts a node's components, keeps them running, and owns
+// the gates that say when they are ready.
+package executor
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/k3join/k3join/internal/notify"
+)
+
+// Executor runs components. Its methods are safe for concurrent use.
+type Executor struct {
+	log     logrus.FieldLogger
+	began   time.Time
+	wake    notify.Signal
+	changed notify.Signal
+
+	mu      sync.Mutex // guards the rest
+	gates   []*Gate
+	started []*supervised // in the order of Start
+	stopped bool
+}
+
+// New returns an executor with nothing running. End it with Shutdown.
+func New(log logrus.FieldLogger) *Executor {
+	return &Executor{log: log, began: time.Now()}
+}
+
+// ContainerRuntimeReady closes when the container runtime can run pods. It depends on nothing else.
+func (e *Executor) ContainerRuntimeReady() *Gate { return e.Gate("ContainerRuntimeReady") }
+
+// ETCDReady closes when the datastore that this node hosts is ready.
+func (e *Executor) ETCDReady() *Gate { return e.Gate("ETCDReady") }
+
+// APIServerReady closes when an apiserver passes its readiness checks.
+func (e *Executor) APIServerReady() *Gate { return e.Gate("APIServerReady") }
+
+// Gate returns the gate of that name, making it on first use.
+func (e *Executor) Gate(name string) *Gate {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, gate := range e.gates {
+		if gate.name == name {
+			return gate
+		}
+	}
+	gate := &Gate{name: name, done: make(chan struct{}), since: time.Now()}
+	e.gates = append(e.gates, gate)
+	return gate
+}
+
+// Start runs the component in the background until Stop or Shutdown. One of
+// the same name is stopped first and keeps its place in the order, so Start
+// also restarts a component with new settings.
+func (e *Executor) Start(c Component) {
+	ctx, cancel := context.WithCancel(context.Background())
+	next := &supervised{Component: c, executor: e, cancel: cancel, done: make(chan struct{})}
+	next.set(Waiting, nil)
+
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.stopped {
+		cancel()
+		return
+	}
+	if c.Gate != nil {
+		c.Gate.markProbed()
+	}
+	var previous *supervised
+	if i := e.indexOf(c.Name); i >= 0 {
+		previous, e.started[i] = e.started[i], next
+	} else {
+		e.started = append(e.started, next)
+	}
+	go func() {
+		defer close(next.done)
+		if previous != nil {
+			previous.stop()
+		}
+		next.supervise(ctx)
+	}()
+}
+
+// Stop ends the named component, if there is one, and waits for it.
+func (e *Executor) Stop(name string) {
+	e.mu.Lock()
+	i := e.indexOf(name)
+	if i < 0 {
+		e.mu.Unlock()
+		return
+	}
+	component := e.started[i]
+	e.started = slices.Delete(e.started, i, i+1)
+	e.mu.Unlock()
+	component.stop()
+	e.changed.Fire()
+}
+
+// Shutdown stops the components in the reverse of their starting order, each
+// before the next. Later calls of Start do nothing.
+func (e *Executor) Shutdown() {
+	e.mu.Lock()
+	e.stopped = true
+	started := slices.Clone(e.started)
+	e.mu.Unlock()
+	for _, component := range slices.Backward(started) {
+		component.stop()
+	}
+}
+
+// Wake makes every component and probe that is backing off try again now, as is due when a link comes up.
+func (e *Executor) Wake() { e.wake.Fire() }
+
+func (e *Executor) indexOf(name string) int {
+	return slices.IndexFunc(e.started, func(s *supervised) bool { return s.Name == name })
+}

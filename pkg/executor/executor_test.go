@@ -1,0 +1,151 @@
+package executor_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/sirupsen/logrus/hooks/test"
+
+	"github.com/k3join/k3join/pkg/executor"
+	"github.com/k3join/k3join/pkg/fault"
+)
+
+func Example() {
+	log, _ := test.NewNullLogger()
+	e := executor.New(log)
+	defer e.Shutdown()
+
+	started := make(chan struct{})
+	e.Start(executor.Component{
+		Name:  "apiserver",
+		After: []*executor.Gate{e.ETCDReady()},
+		Run: func(context.Context) error {
+			fmt.Println("apiserver starts")
+			close(started)
+			return nil
+		},
+	})
+	e.Start(executor.Component{
+		Name: "etcd",
+		Gate: e.ETCDReady(),
+		Ready: func(context.Context) error {
+			fmt.Println("etcd answers")
+			return nil
+		},
+	})
+	<-started
+	// Output:
+	// etcd answers
+	// apiserver starts
+}
+
+func newExecutor(t *testing.T) *executor.Executor {
+	t.Helper()
+	log, _ := test.NewNullLogger()
+	e := executor.New(log)
+	t.Cleanup(e.Shutdown)
+	return e
+}
+
+// journal records the starts and stops of components that run until told to stop.
+type journal struct {
+	mu     sync.Mutex
+	events []string
+}
+
+func (j *journal) add(event string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.events = append(j.events, event)
+}
+
+func (j *journal) component(name, label string) executor.Component {
+	return executor.Component{Name: name, Run: func(ctx context.Context) error {
+		j.add("+" + label)
+		<-ctx.Done()
+		time.Sleep(time.Second)
+		j.add("-" + label)
+		return ctx.Err()
+	}}
+}
+
+func TestGateHasOneProberForManyWaiters(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := newExecutor(t)
+		dead := fault.New(fault.BadRuntime, "runtime", errors.New("dead socket"), "")
+		var up atomic.Bool
+		var successes, passed atomic.Int32
+		e.Start(executor.Component{Name: "runtime", Gate: e.ContainerRuntimeReady(), Ready: func(context.Context) error {
+			if !up.Load() {
+				return dead
+			}
+			successes.Add(1)
+			return nil
+		}})
+		for range 10 {
+			go func() {
+				if e.ContainerRuntimeReady().Wait(t.Context()) == nil {
+					passed.Add(1)
+				}
+			}()
+		}
+
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		if err := e.ContainerRuntimeReady().Wait(ctx); !errors.Is(err, dead) || passed.Load() != 0 {
+			t.Fatalf("error = %v, %d passed", err, passed.Load())
+		}
+		if got := e.Status().Gates[0]; got.State != executor.Waiting || got.Cause != fault.BadRuntime || got.LastError != dead.Error() {
+			t.Errorf("status = %+v", got)
+		}
+
+		up.Store(true)
+		e.Wake()
+		synctest.Wait()
+		if passed.Load() != 10 || successes.Load() != 1 || e.Status().Gates[0].State != executor.Ready {
+			t.Errorf("%d passed after %d good probes, status %+v", passed.Load(), successes.Load(), e.Status())
+		}
+	})
+}
+
+func TestFailingComponentIsRestartedAloneWithBackoff(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := newExecutor(t)
+		var j journal
+		e.Start(j.component("steady", "steady"))
+		e.Start(executor.Component{Name: "crashing", Run: func(context.Context) error { return errors.New("boom") }})
+		time.Sleep(time.Minute)
+		synctest.Wait()
+		steady, crashing := e.Status().Components[0], e.Status().Components[1]
+		if steady.State != executor.Running || steady.Restarts != 0 {
+			t.Errorf("steady = %+v", steady)
+		}
+		if crashing.LastError != "boom" || crashing.Restarts < 10 || crashing.Restarts > 25 {
+			t.Errorf("crashing = %+v", crashing)
+		}
+	})
+}
+
+func TestReplacementKeepsItsPlaceAndShutdownRunsBackwards(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := newExecutor(t)
+		var j journal
+		for _, c := range []executor.Component{j.component("a", "a1"), j.component("b", "b"), j.component("a", "a2")} {
+			e.Start(c)
+			time.Sleep(2 * time.Second)
+		}
+		e.Shutdown()
+		e.Start(j.component("late", "late"))
+		synctest.Wait()
+		if want := []string{"+a1", "+b", "-a1", "+a2", "-b", "-a2"}; !slices.Equal(j.events, want) {
+			t.Errorf("events = %v, want %v", j.events, want)
+		}
+	})
+}

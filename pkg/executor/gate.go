@@ -1,0 +1,73 @@
+package executor
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+)
+
+// Gate marks the first moment that something is ready. As with a channel, to
+// close it is to let everyone through. It has one prober, the Component that
+// names it, and any number of waiters. Later ups and downs show in Status.
+type Gate struct {
+	name string
+	done chan struct{}
+
+	mu      sync.Mutex // guards the rest
+	since   time.Time
+	probed  bool
+	failure error
+}
+
+// Name returns the name that the gate has in the log and in Status.
+func (g *Gate) Name() string { return g.name }
+
+// Done returns the channel that is closed when the gate is.
+func (g *Gate) Done() <-chan struct{} { return g.done }
+
+// Closed reports whether waiters may pass.
+func (g *Gate) Closed() bool {
+	select {
+	case <-g.done:
+		return true
+	default:
+		return false
+	}
+}
+
+// Wait blocks until the gate closes. If ctx ends first, the error wraps the prober's latest failure.
+func (g *Gate) Wait(ctx context.Context) error {
+	select {
+	case <-g.done:
+		return nil
+	case <-ctx.Done():
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	reason := g.failure
+	if reason == nil {
+		reason = context.Cause(ctx)
+	}
+	return fmt.Errorf("waiting for %s: %w", g.name, reason)
+}
+
+// report records a probe's result, and closes the gate on its first success.
+func (g *Gate) report(err error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.Closed() {
+		return
+	}
+	g.failure = err
+	if err == nil {
+		g.since = time.Now()
+		close(g.done)
+	}
+}
+
+func (g *Gate) markProbed() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.probed = true
+}

@@ -1,0 +1,116 @@
+package flannel
+
+import (
+	"context"
+	"encoding/json"
+	"net/netip"
+	"sync"
+
+	"github.com/flannel-io/flannel/pkg/backend"
+	"github.com/flannel-io/flannel/pkg/ip"
+	"github.com/flannel-io/flannel/pkg/lease"
+	"github.com/flannel-io/flannel/pkg/subnet"
+)
+
+// manager is the subnet manager of one run of a backend.
+type manager struct {
+	subnet.Manager // the rest of it serves flannel's daemon; no backend calls it
+
+	flannel  *Flannel
+	podCIDRs []netip.Prefix
+	stop     <-chan struct{}
+	// drained is closed when the backend has taken its last batch of peers.
+	drained chan struct{}
+}
+
+func newManager(ctx context.Context, f *Flannel, podCIDRs []netip.Prefix) *manager {
+	return &manager{flannel: f, podCIDRs: podCIDRs, stop: ctx.Done(), drained: make(chan struct{})}
+}
+
+// register makes the backend's devices.
+func (m *manager) register(uplink *backend.ExternalInterface) (backend.Network, error) {
+	network := m.flannel.network
+	be, err := backendTypes[network.BackendType](m, uplink)
+	if err != nil {
+		return nil, err
+	}
+	// WireGuard deletes its device when this context ends, and pods must keep their traffic while the agent is down.
+	return be.RegisterNetwork(context.Background(), &sync.WaitGroup{}, network)
+}
+
+// run has the backend follow the peers. It is stopped only once drained,
+// because it would wait for ever on a batch that it no longer reads.
+func (m *manager) run(network backend.Network) {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	go func() {
+		<-m.drained
+		cancel()
+	}()
+	network.Run(ctx)
+}
+
+func (m *manager) GetNetworkConfig(context.Context) (*subnet.Config, error) {
+	return m.flannel.network, nil
+}
+
+// AcquireLease needs no request: the subnet is the Node's, and keepAnnotations tells the peers.
+func (m *manager) AcquireLease(_ context.Context, attrs *lease.LeaseAttrs) (*lease.Lease, error) {
+	own := &lease.Lease{Attrs: *attrs}
+	if cidr, ok := ofFamily(m.podCIDRs, false); ok {
+		own.Subnet = ip.FromIPNet(toIPNet(cidr))
+	}
+	if cidr, ok := ofFamily(m.podCIDRs, true); ok {
+		own.IPv6Subnet = ip.FromIP6Net(toIPNet(cidr))
+	}
+	return own, nil
+}
+
+// GetStoredMacAddresses lets a new VXLAN device have the address that peers already know.
+func (m *manager) GetStoredMacAddresses(context.Context) (v4, v6 string) {
+	node := m.flannel.node.Load()
+	stored := func(key string) string {
+		var data struct{ VtepMAC string }
+		if node == nil || json.Unmarshal([]byte(node.Annotations[key]), &data) != nil {
+			return ""
+		}
+		return data.VtepMAC
+	}
+	return stored(v4Keys.data), stored(v6Keys.data)
+}
+
+func (m *manager) WatchLeases(ctx context.Context, receiver chan []lease.LeaseWatchResult) error {
+	defer close(receiver)
+	var told map[[2]netip.Prefix]peer
+	for {
+		news, peers := m.flannel.news.Next(), m.flannel.peers.bySubnets()
+		if events := leaseEvents(told, peers, m.flannel.network.BackendType); len(events) > 0 {
+			receiver <- []lease.LeaseWatchResult{{Events: events}}
+		}
+		told = peers
+		select {
+		case <-news:
+		case <-m.stop:
+			receiver <- nil // is taken once the batch before it has been passed on
+			close(m.drained)
+			<-ctx.Done()
+			return nil
+		}
+	}
+}
+
+// leaseEvents has a peer that changed added again, which replaces its entries without a gap.
+func leaseEvents(before, after map[[2]netip.Prefix]peer, backendType string) []lease.Event {
+	var events []lease.Event
+	for subnets, p := range before {
+		if _, stays := after[subnets]; !stays {
+			events = append(events, lease.Event{Type: lease.EventRemoved, Lease: p.lease(backendType)})
+		}
+	}
+	for subnets, p := range after {
+		if before[subnets] != p {
+			events = append(events, lease.Event{Type: lease.EventAdded, Lease: p.lease(backendType)})
+		}
+	}
+	return events
+}

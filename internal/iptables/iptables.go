@@ -1,0 +1,122 @@
+// Package iptables edits the chains that k3join shares with a stock agent.
+// It runs the host's programs, so that the rules land in the same mode, legacy
+// or nft, as those of kube-proxy.
+package iptables
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/k3join/k3join/pkg/fault"
+)
+
+// timeout covers a wait for the lock that all users of legacy iptables share.
+const timeout = 30 * time.Second
+
+// ErrNotInstalled is in the chain of the error that says so.
+var ErrNotInstalled = errors.New("not installed")
+
+// Tables is the rule set of one address family.
+type Tables struct {
+	SearchPath []string
+	IPv6       bool
+}
+
+// Has reports whether the table has the rule, given as a chain and its arguments.
+func (t Tables) Has(ctx context.Context, table string, rule []string) (bool, error) {
+	_, err := t.run(ctx, "", "", append([]string{"-w", "-t", table, "-C"}, rule...)...)
+	// 1 is a missing rule or chain, and 2 a missing chain to jump to.
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && (exit.ExitCode() == 1 || exit.ExitCode() == 2) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// Apply runs the commands, in the syntax of iptables-restore, as one change to the table.
+func (t Tables) Apply(ctx context.Context, table string, commands []string) error {
+	_, err := t.run(ctx, "-restore", "*"+table+"\n"+strings.Join(commands, "\n")+"\nCOMMIT\n", "-w", "--noflush")
+	return err
+}
+
+// Append returns the command for Apply that appends a rule, given as for Has.
+func Append(rule []string) string {
+	command := "-A"
+	for _, word := range rule {
+		if strings.Contains(word, " ") {
+			word = `"` + word + `"`
+		}
+		command += " " + word
+	}
+	return command
+}
+
+// Purge removes the table's chains whose names contain one of the marks, and
+// each rule elsewhere that does, as a jump to such a chain or in a comment.
+func (t Tables) Purge(ctx context.Context, table string, marks ...string) error {
+	saved, err := t.run(ctx, "-save", "", "-t", table)
+	if err != nil {
+		return err
+	}
+	commands := purgeCommands(saved, marks)
+	if len(commands) == 0 {
+		return nil
+	}
+	return t.Apply(ctx, table, commands)
+}
+
+func purgeCommands(saved string, marks []string) []string {
+	marked := func(text string) bool {
+		return slices.ContainsFunc(marks, func(mark string) bool { return strings.Contains(text, mark) })
+	}
+	var flushes, rules, chains []string
+	for line := range strings.SplitSeq(saved, "\n") {
+		if declared, ok := strings.CutPrefix(line, ":"); ok && marked(declared) {
+			chain, _, _ := strings.Cut(declared, " ")
+			flushes, chains = append(flushes, ":"+chain+" - [0:0]"), append(chains, "-X "+chain)
+		} else if rule, ok := strings.CutPrefix(line, "-A "); ok && marked(rule) {
+			if chain, _, _ := strings.Cut(rule, " "); !marked(chain) {
+				rules = append(rules, "-D "+rule)
+			}
+		}
+	}
+	return slices.Concat(flushes, rules, chains)
+}
+
+func (t Tables) run(ctx context.Context, suffix, input string, args ...string) (string, error) {
+	name := "iptables" + suffix
+	if t.IPv6 {
+		name = "ip6tables" + suffix
+	}
+	path, ok := t.find(name)
+	if !ok {
+		return "", fault.New(fault.BadRuntime, "pod network",
+			fmt.Errorf("%s is %w in %s", name, ErrNotInstalled, strings.Join(t.SearchPath, ", ")), "install the iptables package")
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	var complaint bytes.Buffer
+	command := exec.CommandContext(ctx, path, args...) //nolint:gosec // a fixed name on the operator's search path
+	command.Stdin, command.Stderr = strings.NewReader(input), &complaint
+	command.Env = []string{"PATH=" + strings.Join(t.SearchPath, ":")} // the agent's own may hold the token
+	output, err := command.Output()
+	if err != nil {
+		return "", fmt.Errorf("%s: %w: %s", path, err, strings.Join(strings.Fields(complaint.String()), " "))
+	}
+	return string(output), nil
+}
+
+func (t Tables) find(name string) (string, bool) {
+	for _, dir := range t.SearchPath {
+		if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil {
+			return path, true
+		}
+	}
+	return "", false
+}

@@ -1,0 +1,161 @@
+package podnet
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"path/filepath"
+	"slices"
+
+	"github.com/k3join/k3join/internal/atomicfile"
+	"github.com/k3join/k3join/internal/flannel"
+	"github.com/k3join/k3join/internal/textfile"
+	"github.com/k3join/k3join/pkg/fault"
+)
+
+const (
+	// A stock agent's names, so that its pods and address records carry over.
+	networkName = "cbr0"
+	bridgeName  = "cni0"
+
+	// A runtime takes the file that sorts first, so a stock agent that is started again wins with its own.
+	cniFile      = "10-k3join.conflist"
+	stockCNIFile = "10-flannel.conflist"
+
+	// subnetEnvPath is read by the flannel CNI plugin, which a --flannel-cni-conf or Multus may call.
+	subnetEnvPath = "/run/flannel/subnet.env"
+)
+
+func cniDir(agentDir string) string { return filepath.Join(agentDir, "etc", "cni", "net.d") }
+
+func withdraw(agentDir, file string) error { return removeAll(filepath.Join(cniDir(agentDir), file)) }
+
+// confList is a CNI network configuration list.
+type confList struct {
+	fields  map[string]json.RawMessage // all of its keys
+	plugins []json.RawMessage
+	types   []string // the programs that the plugins need
+}
+
+func parseConfList(text []byte) (*confList, error) {
+	list := &confList{}
+	var raw struct{ Plugins []json.RawMessage }
+	var typed struct {
+		Plugins []struct {
+			Type string
+			IPAM struct{ Type string }
+		}
+	}
+	if err := json.Unmarshal(text, &typed); err != nil {
+		return nil, err
+	}
+	if err := errors.Join(json.Unmarshal(text, &list.fields), json.Unmarshal(text, &raw)); err != nil {
+		return nil, err
+	}
+	if list.plugins = raw.Plugins; len(list.plugins) == 0 {
+		return nil, errors.New("it lists no plugins")
+	}
+	for _, plugin := range typed.Plugins {
+		if plugin.Type == "" {
+			return nil, errors.New("a plugin has no type")
+		}
+		list.types = append(list.types, plugin.Type)
+		if plugin.IPAM.Type != "" {
+			list.types = append(list.types, plugin.IPAM.Type)
+		}
+	}
+	return list, nil
+}
+
+func readCustomCNI(path string) (*confList, error) {
+	text, err := textfile.Read(path)
+	if err != nil {
+		return nil, fault.New(fault.BadInput, "--flannel-cni-conf", err, "")
+	}
+	list, err := parseConfList(text)
+	if err != nil {
+		return nil, fault.New(fault.BadInput, "--flannel-cni-conf", fmt.Errorf("%s: %w", path, err), "give a CNI configuration list in JSON")
+	}
+	return list, nil
+}
+
+// defaultCNI is what a stock agent's flannel plugin makes of its file, without that plugin in between.
+func defaultCNI(subnet flannel.Subnet) (*confList, error) {
+	var ranges [][]map[string]netip.Prefix
+	var routes []map[string]netip.Prefix
+	for i, podCIDR := range subnet.PodCIDRs {
+		ranges = append(ranges, []map[string]netip.Prefix{{"subnet": podCIDR}})
+		routes = append(routes, map[string]netip.Prefix{"dst": subnet.ClusterCIDRs[i]})
+	}
+	rangesJSON, rangesErr := json.Marshal(ranges)
+	routesJSON, routesErr := json.Marshal(routes)
+	if err := errors.Join(rangesErr, routesErr); err != nil {
+		return nil, err
+	}
+	return parseConfList(fmt.Appendf(nil, `{"name": %q, "cniVersion": "1.0.0", "plugins": [
+		{"type": "bridge", "bridge": %q, "mtu": %d, "isDefaultGateway": true, "forceAddress": true, "hairpinMode": true,
+			"ipam": {"type": "host-local", "ranges": %s, "routes": %s}},
+		{"type": "portmap", "capabilities": {"portMappings": true}},
+		{"type": "bandwidth", "capabilities": {"bandwidth": true}}]}`, networkName, bridgeName, subnet.MTU, rangesJSON, routesJSON))
+}
+
+func (l *confList) render(extra ...json.RawMessage) ([]byte, error) {
+	plugins, err := json.Marshal(slices.Concat(l.plugins, extra))
+	if err != nil {
+		return nil, err
+	}
+	fields := maps.Clone(l.fields)
+	fields["plugins"] = plugins
+	return json.MarshalIndent(fields, "", "  ")
+}
+
+// writeCNI writes the CNI file last, since that is what turns the Node Ready.
+func (n *Network) writeCNI(subnet flannel.Subnet) error {
+	list, err := defaultCNI(subnet)
+	if err != nil {
+		return err
+	}
+	if n.customCNI != nil {
+		list = n.customCNI
+	}
+	if err := n.linkPlugins(slices.Concat(standardPlugins, list.types)); err != nil {
+		return err
+	}
+	text, err := list.render()
+	if err != nil {
+		return err
+	}
+	if err := atomicfile.Write(subnetEnvPath, subnetEnv(subnet), 0o644); err != nil {
+		return err
+	}
+	return atomicfile.Write(filepath.Join(cniDir(n.config.AgentDir), cniFile), text, 0o644)
+}
+
+func (n *Network) linkPlugins(names []string) error {
+	slices.Sort(names)
+	paths, err := findPlugins(slices.Compact(names), n.config.SearchPath)
+	if err != nil {
+		return err
+	}
+	for _, path := range paths {
+		if err := link(n.config.AgentDir, filepath.Base(path), path); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func subnetEnv(subnet flannel.Subnet) []byte {
+	var text []byte
+	for i, podCIDR := range subnet.PodCIDRs {
+		prefix := "FLANNEL"
+		if podCIDR.Addr().Is6() {
+			prefix = "FLANNEL_IPV6"
+		}
+		gateway := netip.PrefixFrom(podCIDR.Addr().Next(), podCIDR.Bits())
+		text = fmt.Appendf(text, "%[1]s_NETWORK=%[2]s\n%[1]s_SUBNET=%[3]s\n", prefix, subnet.ClusterCIDRs[i], gateway)
+	}
+	return fmt.Appendf(text, "FLANNEL_MTU=%d\nFLANNEL_IPMASQ=true\n", subnet.MTU)
+}

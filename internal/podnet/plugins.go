@@ -1,0 +1,76 @@
+package podnet
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/k3join/k3join/internal/atomicfile"
+	"github.com/k3join/k3join/pkg/fault"
+)
+
+// standardPlugins are those of the CNI file, and loopback, which the runtime calls by itself.
+var standardPlugins = []string{"bridge", "host-local", "portmap", "bandwidth", "loopback"}
+
+// CNIDirs returns the directories for the runtime's config, and writes nothing.
+// The first of binDirs gets a link to each plugin in use, so it is enough for
+// a runtime that takes only one. The others hold the plugins themselves.
+func CNIDirs(agentDir string, searchPath []string) (binDirs []string, confDir string, err error) {
+	plugins, err := findPlugins(standardPlugins, searchPath)
+	binDirs = []string{linkDir(agentDir)}
+	for _, path := range plugins {
+		if dir := filepath.Dir(path); !slices.Contains(binDirs, dir) {
+			binDirs = append(binDirs, dir)
+		}
+	}
+	return binDirs, cniDir(agentDir), err
+}
+
+func linkDir(agentDir string) string { return filepath.Join(stateDir(agentDir), "bin") }
+
+func findPlugins(names, searchPath []string) ([]string, error) {
+	var paths, missing []string
+	for _, name := range names {
+		found := slices.IndexFunc(searchPath, func(dir string) bool { return isPlugin(filepath.Join(dir, name)) })
+		if found < 0 {
+			missing = append(missing, name)
+			continue
+		}
+		paths = append(paths, filepath.Join(searchPath[found], name))
+	}
+	if len(missing) > 0 {
+		return paths, fault.New(fault.BadRuntime, "CNI plugins",
+			fmt.Errorf("%s not found in %s", strings.Join(missing, ", "), strings.Join(searchPath, ", ")),
+			"run `k3join stage`, or put them in the --bin-dir")
+	}
+	return paths, nil
+}
+
+// isPlugin tells the CNI plugin named bridge from iproute2's program by the company that it keeps.
+func isPlugin(path string) bool {
+	_, err := exec.LookPath(path)
+	return err == nil && (filepath.Base(path) != "bridge" || isPlugin(filepath.Join(filepath.Dir(path), "host-local")))
+}
+
+// link makes name in the link directory lead to target, with no moment in which it is missing.
+func link(agentDir, name, target string) error {
+	target, err := filepath.Abs(target)
+	if err != nil {
+		return err
+	}
+	path := filepath.Join(linkDir(agentDir), name)
+	if current, _ := os.Readlink(path); current == target {
+		return nil
+	}
+	if err := atomicfile.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	_ = os.Remove(path + ".tmp") // a stray that stays fails the next call
+	if err := os.Symlink(target, path+".tmp"); err != nil {
+		return err
+	}
+	return os.Rename(path+".tmp", path)
+}

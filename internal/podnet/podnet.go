@@ -1,0 +1,203 @@
+// Package podnet gives pods their network: flannel between nodes, NetworkPolicy,
+// and the CNI file, which appears only when both can serve a pod.
+package podnet
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/k3join/k3join/internal/flannel"
+	"github.com/k3join/k3join/internal/kube"
+	"github.com/k3join/k3join/internal/notify"
+	"github.com/k3join/k3join/internal/retry"
+)
+
+const (
+	// BackendNone leaves the pod network to the cluster's own CNI.
+	BackendNone = "none"
+
+	readyWait = time.Second
+	// ruleCheckPeriod is how soon rules return that a firewall reload has flushed. Legacy iptables has no events.
+	ruleCheckPeriod = time.Minute
+)
+
+// Config is what the pod network needs to know.
+type Config struct {
+	NodeName string
+	AgentDir string // <data-dir>/agent
+	RunDir   string // only root's, and empty after a reboot
+	Backend  string // the server's flannel backend
+
+	ClusterCIDRs, ServiceCIDRs []netip.Prefix
+	NodeIPs, ExternalIPs       []netip.Addr
+
+	IPv6Masq, UseExternalIP bool
+	Policy                  bool // enforce NetworkPolicy
+
+	Iface, FlannelConf, CNIConf string   // --flannel-iface, --flannel-conf and --flannel-cni-conf
+	SearchPath                  []string // where the CNI plugins and iptables are looked for
+
+	Client     *kube.Client // the controller identity
+	NodeClient *kube.Client // the kubelet identity
+	// RemoveSandboxes removes every sandbox on the pod network.
+	RemoveSandboxes func(context.Context) error
+	Wake            *notify.Signal // fires on link and address events
+	Log             logrus.FieldLogger
+}
+
+// Network is the node's pod network.
+type Network struct {
+	config    Config
+	flannel   *flannel.Flannel // nil with BackendNone
+	customCNI *confList        // nil without --flannel-cni-conf
+	// changed fires on news from flannel or the policy enforcer, and when the fields below change.
+	changed notify.Signal
+
+	mu        sync.Mutex      // guards the rest
+	published *flannel.Subnet // what the CNI file holds; nil if there is none
+	failure   error           // of the latest attempt to publish
+}
+
+// New checks the configuration and changes nothing.
+func New(config Config) (*Network, error) {
+	n := &Network{config: config}
+	if config.Backend == BackendNone {
+		return n, nil
+	}
+	var err error
+	n.flannel, err = flannel.New(flannel.Config{
+		NodeName: config.NodeName, Backend: config.Backend, ConfFile: config.FlannelConf, ClusterCIDRs: config.ClusterCIDRs,
+		Iface: config.Iface, IPv6Masq: config.IPv6Masq, UseExternalIP: config.UseExternalIP, ExternalIPs: config.ExternalIPs,
+		SearchPath: config.SearchPath, Client: config.Client, NodeClient: config.NodeClient,
+		Wake: config.Wake, Log: config.Log, Changed: &n.changed,
+	})
+	if err == nil && config.CNIConf != "" {
+		n.customCNI, err = readCustomCNI(config.CNIConf)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return n, nil
+}
+
+// Restore puts back the saved policies and then the CNI file, without the
+// server. If it cannot, it withdraws the CNI file and leaves the rest to Run.
+// An error means that a pod could start unprotected, so the kubelet must wait.
+func (n *Network) Restore(_ context.Context) error {
+	if n.flannel == nil {
+		return withdraw(n.config.AgentDir, cniFile)
+	}
+	if err := withdraw(n.config.AgentDir, stockCNIFile); err != nil {
+		return err
+	}
+	subnet, err := loadSubnet(n.config.AgentDir)
+	if err == nil {
+		err = n.writeCNI(subnet)
+	}
+	if err != nil {
+		n.config.Log.Debugf("pods have no network until the server answers: %v", err)
+		return withdraw(n.config.AgentDir, cniFile)
+	}
+	n.record(&subnet, nil)
+	return nil
+}
+
+// SetNode takes the latest version of the node's own Node, which it does not change.
+func (n *Network) SetNode(node *corev1.Node) {
+	if n.flannel != nil {
+		n.flannel.SetNode(node)
+	}
+}
+
+// Run works until ctx ends. Each part retries its own failures, so that none
+// stops another. What the kernel has been told stays in force.
+func (n *Network) Run(ctx context.Context) error {
+	var tasks sync.WaitGroup
+	if n.flannel != nil {
+		tasks.Go(func() { n.flannel.Run(ctx) })
+		tasks.Go(func() { n.keep(ctx, 0, n.publish) })
+		tasks.Go(func() { n.keep(ctx, ruleCheckPeriod, n.ensureRules) })
+	}
+	tasks.Wait()
+	<-ctx.Done()
+	return ctx.Err()
+}
+
+// keep has step succeed after each change, and also once a period unless that is zero.
+func (n *Network) keep(ctx context.Context, period time.Duration, step func(context.Context) error) {
+	for ctx.Err() == nil {
+		var changed <-chan struct{}
+		_ = retry.Loop{Log: n.config.Log}.Do(ctx, func(ctx context.Context) error { // fails only when ctx ends
+			changed = n.changed.Next()
+			return step(ctx)
+		})
+		var due <-chan time.Time
+		if period > 0 {
+			due = time.After(period)
+		}
+		select {
+		case <-changed:
+		case <-due:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// ensureRules does not hold up the CNI file: a sandbox takes far longer to start than iptables to run.
+func (n *Network) ensureRules(ctx context.Context) error {
+	if subnet, _ := n.current(); subnet != nil {
+		return n.flannel.EnsureRules(ctx, *subnet)
+	}
+	return nil
+}
+
+// Ready waits a moment for pods to be able to get a network, and else says what is missing.
+func (n *Network) Ready(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, readyWait)
+	defer cancel()
+	for {
+		changed := n.changed.Next()
+		err := n.missing()
+		if err == nil {
+			return nil
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return err
+		}
+	}
+}
+
+func (n *Network) missing() error {
+	if n.flannel == nil {
+		return nil
+	}
+	subnet, failure := n.current()
+	if subnet != nil || failure != nil {
+		return failure
+	}
+	if _, err := n.flannel.Subnet(); err != nil {
+		return err
+	}
+	return errors.New("the CNI file is not written yet")
+}
+
+func (n *Network) current() (*flannel.Subnet, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.published, n.failure
+}
+
+func (n *Network) record(published *flannel.Subnet, failure error) {
+	n.mu.Lock()
+	n.published, n.failure = published, failure
+	n.mu.Unlock()
+	n.changed.Fire()
+}

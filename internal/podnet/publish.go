@@ -1,0 +1,72 @@
+package podnet
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"reflect"
+
+	"github.com/k3join/k3join/internal/atomicfile"
+	"github.com/k3join/k3join/internal/flannel"
+)
+
+const savedFormat = 1
+
+// savedSubnet lets a node that boots without its server write the CNI file.
+type savedSubnet struct {
+	Format int `json:"format"`
+	flannel.Subnet
+}
+
+// stateDir holds all that the pod network keeps across a reboot, but for the CNI file.
+func stateDir(agentDir string) string { return filepath.Join(agentDir, "podnet") }
+
+func subnetPath(agentDir string) string { return filepath.Join(stateDir(agentDir), "subnet.json") }
+
+// publish hands flannel's subnet to the runtime, once there is one and pods on it would be protected.
+func (n *Network) publish(ctx context.Context) error {
+	subnet, waiting := n.flannel.Subnet()
+	published, failure := n.current()
+	if waiting != nil || failure == nil && reflect.DeepEqual(published, &subnet) {
+		return nil //nolint:nilerr // Ready reports the wait, and its end calls publish again
+	}
+	if err := n.moveTo(ctx, subnet); err != nil {
+		n.record(published, err)
+		return err
+	}
+	n.record(&subnet, nil)
+	return nil
+}
+
+// moveTo saves the subnet last, so that a move that was cut short is made again.
+func (n *Network) moveTo(ctx context.Context, subnet flannel.Subnet) error {
+	renumbered := n.hadOtherCIDRs(subnet.PodCIDRs)
+	if err := n.writeCNI(subnet); err != nil {
+		return err
+	}
+	if renumbered {
+		if err := n.renumber(ctx, subnet.PodCIDRs); err != nil {
+			return fmt.Errorf("moving pods to the new pod CIDR %v: %w", subnet.PodCIDRs, err)
+		}
+	}
+	data, err := json.Marshal(savedSubnet{Format: savedFormat, Subnet: subnet})
+	if err != nil {
+		return err
+	}
+	return atomicfile.Write(subnetPath(n.config.AgentDir), data, 0o600)
+}
+
+func loadSubnet(agentDir string) (flannel.Subnet, error) {
+	path := subnetPath(agentDir)
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return flannel.Subnet{}, err
+	}
+	var saved savedSubnet
+	if json.Unmarshal(data, &saved) != nil || saved.Format != savedFormat || len(saved.PodCIDRs) == 0 || len(saved.PodCIDRs) != len(saved.ClusterCIDRs) {
+		return flannel.Subnet{}, fmt.Errorf("%s is damaged or of another format", path)
+	}
+	return saved.Subnet, nil
+}

@@ -18,9 +18,9 @@ const (
 	defaultFirst = 100 * time.Millisecond
 	defaultMax   = 10 * time.Second
 
-	// stableAfter is how long an attempt must last to count as progress. It
-	// exceeds every request deadline, so that timing out is not progress.
+	// stableAfter is how long an attempt must last for the backoff to start afresh.
 	stableAfter = time.Minute
+	eagerDelay  = time.Second
 )
 
 // Loop says how to retry. Only Log is required.
@@ -28,6 +28,8 @@ type Loop struct {
 	Log   logrus.FieldLogger
 	First time.Duration // the first delay; 100 ms if zero
 	Max   time.Duration // the cap on delays before jitter of ±50%; 10 s if zero
+	// Eager is how long delays stay under a second, for attempts that cost the peer next to nothing.
+	Eager time.Duration
 	// Quiet is how long failures are expected, and so logged only for debugging.
 	Quiet time.Duration
 	// Wake cuts a delay short and starts the backoff afresh.
@@ -65,14 +67,14 @@ func (l Loop) Do(ctx context.Context, op func(context.Context) error) error {
 		failures.add(err)
 
 		delay := delays.NextBackOff()
-		if paced, ok := errors.AsType[pacedError](err); ok {
-			delay = paced.adjust(delay)
-			if paced.atLeast > 0 {
-				woken = nil // no local event overrides what the server asked for
-			}
+		paced, _ := errors.AsType[pacedError](err)
+		if paced.atLeast > 0 {
+			woken = nil // no local event overrides what the server asked for
+		} else if paced.atMost == 0 && failures.age() < l.Eager {
+			paced.atMost = eagerDelay
 		}
 		select {
-		case <-time.After(delay):
+		case <-time.After(paced.adjust(delay)):
 		case <-woken:
 			delays.Reset()
 		case <-ctx.Done():

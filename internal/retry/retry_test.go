@@ -77,6 +77,18 @@ func TestErrorsSetThePace(t *testing.T) {
 	}
 }
 
+func TestEagernessWearsOff(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var elapsed time.Duration
+		for _, d := range delaysOf(t, retry.Loop{Eager: time.Minute}, 120, errDown) {
+			if eager := d <= time.Second; eager != (elapsed < time.Minute) && (elapsed-time.Minute).Abs() > time.Second {
+				t.Fatalf("delay after %s = %s", elapsed, d)
+			}
+			elapsed += d
+		}
+	})
+}
+
 func TestWakeCutsTheDelayShort(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var wake notify.Signal

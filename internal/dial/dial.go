@@ -1,0 +1,80 @@
+// Package dial opens TCP connections to servers, and says why when it cannot.
+package dial
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/k3join/k3join/pkg/fault"
+)
+
+const (
+	timeout = 10 * time.Second
+	// The kernel resends a SYN after 1, 3 and 7 s. A fresh one every 2 s fills
+	// the gaps, so that a link that returns is found within a second.
+	freshSYNEvery = 2 * time.Second
+)
+
+// Dialer reaches servers. The zero value dials directly.
+type Dialer struct {
+	// Proxy, if set, is the http, https or socks5 proxy for every connection.
+	Proxy *url.URL
+}
+
+// Dial connects to address, a host and port. It resolves the host afresh each time.
+func (d Dialer) Dial(ctx context.Context, address string) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	if d.Proxy != nil {
+		return throughProxy(ctx, d.Proxy, address)
+	}
+	return direct(ctx, address)
+}
+
+func direct(ctx context.Context, address string) (net.Conn, error) {
+	// Only silence earns another SYN, so the first failure ends the race.
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	attempts := slices.Repeat([]string{address}, int(timeout/freshSYNEvery))
+	conn, _, err := Race(ctx, attempts, freshSYNEvery, func(ctx context.Context, address string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+		if err != nil && ctx.Err() == nil {
+			defer cancel()
+		}
+		return conn, err
+	})
+	if err != nil {
+		return nil, explain(address, err)
+	}
+	return conn, nil
+}
+
+// explain words a dial error. It leaves out local ports, so that a repeated failure reads the same.
+func explain(address string, err error) error {
+	step, fix := "TCP", "check this machine's link and routes"
+	dnsErr, isDNS := errors.AsType[*net.DNSError](err)
+	switch {
+	case isDNS && dnsErr.IsNotFound:
+		step, fix = "DNS", "check the name's spelling and this machine's resolver"
+		err = fmt.Errorf("the name in %s does not resolve", address)
+	case isDNS:
+		step, fix = "DNS", "check the link and the name servers in /etc/resolv.conf"
+		err = fmt.Errorf("the name in %s does not resolve, as no name server gives an answer", address)
+	case errors.Is(err, syscall.ECONNREFUSED):
+		err, fix = fmt.Errorf("%s refused the connection", address), "check that the server runs and listens on that port"
+	case errors.Is(err, context.DeadlineExceeded):
+		err, fix = fmt.Errorf("connecting to %s timed out", address), "check the address, and that no firewall drops that port"
+	default:
+		if errno, ok := errors.AsType[syscall.Errno](err); ok {
+			err = errno
+		}
+		err = fmt.Errorf("cannot reach %s: %w", address, err)
+	}
+	return fault.New(fault.NoAnswer, step, err, fix)
+}

@@ -1,0 +1,81 @@
+package join
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/netip"
+)
+
+// MaxServers is the longest server list that a node accepts.
+const MaxServers = 100
+
+// Ready returns nil once the server has finished starting. Only then is DisableKubeProxy in its config final.
+func (s *Session) Ready(ctx context.Context) error {
+	conn, err := s.asNode(ctx)
+	if err == nil {
+		_, err = conn.get(ctx, "readyz")
+	}
+	return err
+}
+
+// APIServers returns the addresses of the cluster's apiservers. A starting server knows of none.
+func (s *Session) APIServers(ctx context.Context) ([]netip.AddrPort, error) {
+	conn, err := s.asNode(ctx)
+	if err != nil {
+		return nil, err
+	}
+	body, err := conn.get(ctx, "apiservers")
+	if err != nil {
+		return nil, err
+	}
+	var servers []netip.AddrPort
+	if err := json.Unmarshal(body, &servers); err != nil {
+		return nil, conn.unusable("server list", err)
+	}
+	if len(servers) > MaxServers {
+		return nil, conn.unusable("server list", fmt.Errorf("it is longer than the limit of %d", MaxServers))
+	}
+	return servers, nil
+}
+
+// ClaimName has the server check the node password, or record it if the name is
+// free, as it is once a Node has been deleted. The Node must exist.
+func (s *Session) ClaimName(ctx context.Context) error {
+	conn, err := s.asNode(ctx)
+	if err != nil {
+		return err
+	}
+	node, err := s.client.nodeHeaders(nil)
+	if err != nil {
+		return err
+	}
+	// A server checks the password only when it signs. The certificate is not needed.
+	_, _, err = s.client.requestCertificate(ctx, conn, Kubelet, node)
+	return err
+}
+
+// CheckCredentials tries the token, or the node's certificate if there is no
+// token, with a request that changes nothing on the node or the server.
+func (s *Session) CheckCredentials(ctx context.Context) (*ServerConfig, error) {
+	conn, err := s.asTokenHolder()
+	if err != nil && s.client.State().Certificates[Kubelet] != nil {
+		conn, err = s.asNode(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return conn.serverConfig(ctx)
+}
+
+func (c *conn) serverConfig(ctx context.Context) (*ServerConfig, error) {
+	body, err := c.get(ctx, "config")
+	if err != nil {
+		return nil, err
+	}
+	config, err := parseServerConfig(body)
+	if err != nil {
+		return nil, c.unusable("config", err)
+	}
+	return config, nil
+}

@@ -1,0 +1,156 @@
+package join
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/k3join/k3join/pkg/fault"
+	"github.com/k3join/k3join/pkg/token"
+)
+
+const (
+	answerTimeout = 10 * time.Second
+	// signingTimeout is long because a fleet that enrols at once queues for the
+	// server's CPU, and giving up would waste the work. Pings find a dead link sooner.
+	signingTimeout = 3 * time.Minute
+	maxAnswer      = 1 << 20
+)
+
+// conn is one connection to a supervisor. It never redials and never follows a
+// redirect, so a request goes to the peer that was verified, or nowhere.
+type conn struct {
+	server  string // the address dialled
+	host    string // from the server's URL
+	chain   []*x509.Certificate
+	http    *http.ClientConn
+	log     logrus.FieldLogger
+	product Product
+	// authorization is sent with each request. It is set only once the peer is verified.
+	authorization token.Secret
+}
+
+// DialTLS connects to the server at address and completes the handshake.
+func (c *Client) DialTLS(ctx context.Context, address string, config *tls.Config) (*tls.Conn, error) {
+	return c.dialTLS(ctx, address, config, answerTimeout)
+}
+
+func (c *Client) dialTLS(ctx context.Context, address string, config *tls.Config, timeout time.Duration) (*tls.Conn, error) {
+	raw, err := c.dialer.Dial(ctx, address)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	secured := tls.Client(raw, config)
+	if err := secured.HandshakeContext(ctx); err != nil {
+		_ = raw.Close()
+		return nil, handshakeFailure(address, err)
+	}
+	return secured, nil
+}
+
+func (c *Client) open(ctx context.Context, address string, config *tls.Config, timeout time.Duration) (*conn, error) {
+	config.NextProtos = []string{"h2", "http/1.1"}
+	secured, err := c.dialTLS(ctx, address, config, timeout)
+	if err != nil {
+		return nil, err
+	}
+	transport := &http.Transport{
+		DialTLSContext:         func(context.Context, string, string) (net.Conn, error) { return secured, nil },
+		ForceAttemptHTTP2:      true,
+		HTTP2:                  &http.HTTP2Config{SendPingTimeout: answerTimeout, PingTimeout: 2 * answerTimeout},
+		MaxResponseHeaderBytes: 64 << 10,
+		DisableCompression:     true,
+	}
+	clientConn, err := transport.NewClientConn(ctx, "https", address)
+	if err != nil {
+		_ = secured.Close()
+		return nil, handshakeFailure(address, err)
+	}
+	return &conn{
+		server: address, host: c.options.Server.Host, chain: secured.ConnectionState().PeerCertificates,
+		http: clientConn, log: c.options.Log, product: c.options.Product,
+	}, nil
+}
+
+func (c *conn) close() { _ = c.http.Close() }
+
+type answer struct {
+	status int
+	header http.Header
+	body   []byte
+}
+
+// get returns the body of one of the supervisor's endpoints.
+func (c *conn) get(ctx context.Context, endpoint string) ([]byte, error) {
+	return c.call(ctx, endpoint, nil, nil)
+}
+
+// call posts body, or gets if that is nil. Any status but 200 is an error.
+func (c *conn) call(ctx context.Context, endpoint string, header http.Header, body []byte) ([]byte, error) {
+	path := c.product.Path(endpoint)
+	got, err := c.exchange(ctx, path, header, body)
+	if err != nil {
+		return nil, err
+	}
+	for _, warning := range got.header.Values("Warning") {
+		c.log.Warnf("%s warns: %.300q", c.server, warning)
+	}
+	if got.status != http.StatusOK {
+		return nil, c.refusal(path, header.Get(c.product.header("Node-Name")), got)
+	}
+	return got.body, nil
+}
+
+func (c *conn) exchange(ctx context.Context, path string, header http.Header, body []byte) (answer, error) {
+	method, timeout := http.MethodGet, answerTimeout
+	if body != nil {
+		method, timeout = http.MethodPost, signingTimeout
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, method, "https://"+c.host+path, bytes.NewReader(body))
+	if err != nil {
+		return answer{}, err
+	}
+	maps.Copy(request.Header, header)
+	request.Header.Set("User-Agent", "k3join")
+	if authorization := c.authorization.Reveal(); authorization != "" {
+		request.Header.Set("Authorization", authorization)
+	}
+
+	response, err := c.http.RoundTrip(request)
+	if err != nil {
+		return answer{}, c.unanswered(path, err)
+	}
+	defer response.Body.Close()
+	got := answer{status: response.StatusCode, header: response.Header}
+	if got.body, err = io.ReadAll(io.LimitReader(response.Body, maxAnswer+1)); err != nil {
+		return answer{}, c.unanswered(path, err)
+	}
+	if len(got.body) > maxAnswer {
+		return answer{}, c.unusable(path, errors.New("it is larger than the limit of 1 MiB"))
+	}
+	return got, nil
+}
+
+func (c *conn) unanswered(path string, err error) error {
+	return fault.New(fault.NoAnswer, "server", fmt.Errorf("%s did not answer %s: %w", c.server, path, plain(err)), "check the link and the server's log")
+}
+
+func (c *conn) unusable(what string, err error) error {
+	return fault.New(fault.NoAnswer, "server", fmt.Errorf("%s sent an unusable %s: %w", c.server, what, err), "check the server's log and version")
+}
+
+func (p Product) header(name string) string { return string(p) + "-" + name }

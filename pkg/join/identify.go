@@ -1,0 +1,51 @@
+package join
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"time"
+)
+
+// asNode returns the connection that presents the kubelet's certificate. Such
+// requests cost the server next to nothing, where one with the password costs an scrypt.
+func (s *Session) asNode(ctx context.Context) (*conn, error) {
+	if s.second != nil {
+		return s.second, nil
+	}
+	return s.asNodeWhen(ctx, nil)
+}
+
+// asNodeWhen is asNode for a certificate that is still being signed. The
+// handshake runs up to the point where it needs the certificate, and waits
+// there until signed is closed. On a slow link that saves two round trips.
+func (s *Session) asNodeWhen(ctx context.Context, signed <-chan struct{}) (*conn, error) {
+	c, server := s.client, s.first.server
+	config := c.tlsConfig(Kubelet, func(chain []*x509.Certificate) error {
+		return c.verifySupervisor(server, chain, s.trust.trusted, time.Time{})
+	})
+	timeout := answerTimeout
+	if signed != nil {
+		timeout += signingTimeout
+		config.GetClientCertificate = func(request *tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			select {
+			case <-signed:
+				return c.certificate(Kubelet), nil
+			case <-request.Context().Done():
+				return nil, request.Context().Err()
+			}
+		}
+	}
+	var err error
+	s.second, err = c.open(ctx, server, config, timeout)
+	return s.second, err
+}
+
+// asTokenHolder returns the connection that presents the token.
+func (s *Session) asTokenHolder() (*conn, error) {
+	if s.tokenErr != nil {
+		return nil, s.tokenErr
+	}
+	s.first.authorization = s.token.Authorization()
+	return s.first, nil
+}

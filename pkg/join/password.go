@@ -1,0 +1,78 @@
+package join
+
+import (
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"net/netip"
+	"os"
+	"strings"
+
+	"github.com/k3join/k3join/internal/atomicfile"
+	"github.com/k3join/k3join/internal/textfile"
+	"github.com/k3join/k3join/pkg/fault"
+)
+
+// PortablePasswordFile, in the agent directory, is where a node password can
+// travel with the credentials. Like k3s, a Client moves it to NodePasswordFile.
+const PortablePasswordFile = "node-password.txt"
+
+// nodeHeaders returns the headers by which a node asks for its own certificates.
+func (c *Client) nodeHeaders(ips []netip.Addr) (http.Header, error) {
+	password, err := c.nodePassword()
+	if err != nil {
+		return nil, fault.New(fault.UnfitHost, "node password", err, "make that file writable, or name another with --node-password-file")
+	}
+	product := c.options.Product
+	header := http.Header{}
+	header.Set(product.header("Node-Name"), c.options.NodeName)
+	header.Set(product.header("Node-Password"), password)
+	if len(ips) > 0 {
+		texts := make([]string, len(ips))
+		for i, ip := range ips {
+			texts[i] = ip.String()
+		}
+		header.Set(product.header("Node-IP"), strings.Join(texts, ","))
+	}
+	return header, nil
+}
+
+// nodePassword returns a password that is safely on disk: the server gives the name to the first one that it sees.
+func (c *Client) nodePassword() (string, error) {
+	path, portable := c.options.NodePasswordFile, c.path(PortablePasswordFile)
+	password, err := readPassword(portable)
+	if err != nil {
+		return "", err
+	}
+	if password == "" {
+		if password, err = readPassword(path); err != nil || password != "" {
+			return password, err
+		}
+		random := make([]byte, 16)
+		_, _ = rand.Read(random) // never fails
+		password = hex.EncodeToString(random)
+	}
+	if err := atomicfile.Write(path, []byte(password+"\n"), 0o600); err != nil {
+		return "", err
+	}
+	if path != portable {
+		_ = os.Remove(portable) // if it stays, it is only moved again
+	}
+	return password, nil
+}
+
+// readPassword returns "" for a file that is missing, or was emptied or zeroed by a power cut.
+func readPassword(path string) (string, error) {
+	text, err := textfile.Read(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	}
+	password := strings.Trim(string(text), " \t\r\n\x00")
+	if strings.ContainsAny(password, "\r\n\x00") {
+		return "", fmt.Errorf("%s holds more than one line", path)
+	}
+	return password, err
+}

@@ -1,0 +1,37 @@
+package join
+
+import (
+	"cmp"
+	"errors"
+	"net"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"github.com/k3join/k3join/internal/typed"
+)
+
+// ParseServer reads a server's URL as people give it, and returns it as
+// https://host:port. With no scheme the port defaults to the product's own, else to 443.
+// Errors do not quote the text, which may be a token in the wrong place.
+func ParseServer(text string, product Product) (*url.URL, error) {
+	text = typed.Clean(text)
+	defaultPort := "443"
+	if !strings.Contains(text, "://") {
+		text, defaultPort = "https://"+text, map[Product]string{K3s: "6443", RKE2: "9345"}[product]
+	}
+	parsed, err := url.Parse(text)
+	switch {
+	case err != nil || parsed.Hostname() == "" || strings.Contains(parsed.Hostname(), ":") && !strings.HasPrefix(parsed.Host, "["):
+		return nil, errors.New("it is not a URL such as https://server:6443 or https://[2001:db8::1]:6443")
+	case parsed.Scheme != "https":
+		return nil, errors.New("it starts with " + parsed.Scheme + "://, but a server speaks only https://")
+	case parsed.User != nil:
+		return nil, errors.New("it holds a user name or password, which belong in the token")
+	}
+	port := cmp.Or(parsed.Port(), defaultPort)
+	if number, err := strconv.ParseUint(port, 10, 16); err != nil || number == 0 {
+		return nil, errors.New("its port is not between 1 and 65535")
+	}
+	return &url.URL{Scheme: "https", Host: net.JoinHostPort(strings.ToLower(parsed.Hostname()), port)}, nil
+}

@@ -1,0 +1,103 @@
+package join
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/k3join/k3join/pkg/token"
+)
+
+// maxBundle bounds the signature checks that an unverified peer can ask of us. A rotated bundle has 4.
+const maxBundle = 32
+
+// Session is a connection to one verified supervisor.
+type Session struct {
+	client   *Client
+	trust    decision
+	token    token.Token
+	tokenErr error
+	// first fetched the CA and presents no certificate. It is the only one to carry the token.
+	first *conn
+	// second presents the kubelet's certificate, once something needs it.
+	second *conn
+
+	// Skew is how far this machine's clock is ahead of the server's, to the second.
+	Skew time.Duration
+}
+
+// Connect fetches the CA from the server at address, checks it against the pin,
+// and then verifies that very connection by it, which saves a second handshake.
+// It sends no secret and writes nothing.
+func (c *Client) Connect(ctx context.Context, address string) (*Session, error) {
+	s := &Session{client: c}
+	s.token, s.tokenErr = c.options.Token()
+	if s.tokenErr != nil && len(c.roots()) == 0 {
+		return nil, s.tokenErr
+	}
+	given, err := c.explicitPin(s.token.CAHash)
+	if err != nil {
+		return nil, err
+	}
+	if s.first, err = c.open(ctx, address, c.unverifiedTLS(), answerTimeout); err != nil {
+		return nil, err
+	}
+	if err := s.establishTrust(ctx, given); err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *Session) establishTrust(ctx context.Context, given pin) error {
+	server := s.first.server
+	got, err := s.first.exchange(ctx, "/cacerts", nil, nil)
+	if err != nil {
+		return err
+	}
+	bundle, err := s.bundleIn(got)
+	if err != nil {
+		return err
+	}
+	if s.trust, err = s.client.decide(server, bundle, given); err != nil {
+		return err
+	}
+	serverTime, err := http.ParseTime(got.header.Get("Date"))
+	if err == nil {
+		s.Skew = time.Since(serverTime).Truncate(time.Second)
+	}
+	// The bundle serves as intermediates only: with a wrong clock, they show that the chain is otherwise good.
+	return s.client.verifySupervisor(server, slices.Concat(s.first.chain, bundle.Certs), s.trust.trusted, serverTime)
+}
+
+func (s *Session) bundleIn(got answer) (token.Bundle, error) {
+	server, leaf := s.first.server, s.first.chain[0]
+	switch {
+	case got.status >= http.StatusInternalServerError || got.status == http.StatusTooManyRequests:
+		return token.Bundle{}, Unavailable(server, "/cacerts", got.status, got.header, got.body)
+	case got.header.Get("Location") != "":
+		return token.Bundle{}, notSupervisor(server, leaf, fmt.Sprintf("it redirects /cacerts to %.100q", got.header.Get("Location")))
+	case got.status != http.StatusOK:
+		return token.Bundle{}, notSupervisor(server, leaf, fmt.Sprintf("it answers /cacerts with %d, and its certificate is issued by %q", got.status, leaf.Issuer))
+	}
+	bundle, err := token.ParseBundle(got.body)
+	if err != nil || len(bundle.Certs) > maxBundle {
+		return token.Bundle{}, notSupervisor(server, leaf, fmt.Sprintf("its /cacerts is not a CA bundle, and its certificate is issued by %q", leaf.Issuer))
+	}
+	return bundle, nil
+}
+
+// Close ends the session's connections.
+func (s *Session) Close() {
+	s.first.close()
+	s.dropCertificateConn()
+}
+
+func (s *Session) dropCertificateConn() {
+	if s.second != nil {
+		s.second.close()
+		s.second = nil
+	}
+}

@@ -1,0 +1,170 @@
+package join
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	certutil "k8s.io/client-go/util/cert"
+
+	"github.com/k3join/k3join/pkg/fault"
+)
+
+// Sync brings the disk up to date with the server: the CAs, the server's config,
+// and the certificates if one is missing, near its end, or signed by a CA that has
+// been rotated. The serving certificate is made to name ips. Sync identifies the
+// node by its certificate where the server takes that, and else by the token.
+func (s *Session) Sync(ctx context.Context, ips []netip.Addr) error {
+	// What a new pin replaces stays until the new credentials are on disk, so that a mistake can be undone.
+	if !s.trust.replaces {
+		if err := s.client.adopt(s.trust); err != nil {
+			return err
+		}
+	}
+	if err := s.fetch(ctx, ips); err != nil {
+		return err
+	}
+	return s.client.adopt(s.trust)
+}
+
+func (s *Session) fetch(ctx context.Context, ips []netip.Addr) error {
+	held := s.client.State().Certificates[Kubelet]
+	if held == nil {
+		return s.enrol(ctx, ips)
+	}
+	// Even one that looks expired is tried: it may be our clock that is wrong.
+	refused := s.refresh(ctx, ips)
+	if !errors.Is(refused, errCertificateRefused) {
+		return refused
+	}
+	if time.Now().Add(-s.Skew).After(held.NotAfter) {
+		refused = fmt.Errorf("%s refuses the node's certificate, which expired on %s", s.first.server, held.NotAfter.UTC().Format(time.RFC3339))
+	} else if cause, ok := errors.AsType[*fault.Error](refused); ok {
+		refused = cause.Err
+	}
+	if s.tokenErr != nil {
+		return fault.New(fault.TokenRefused, "credentials", fmt.Errorf("%w, and there is no usable token to join again with (%s)", refused, s.tokenErr.Error()), "")
+	}
+	s.dropCertificateConn()
+	err := s.enrol(ctx, ips)
+	if fault.CauseOf(err) == fault.TokenRefused {
+		return fault.New(fault.TokenRefused, "credentials", fmt.Errorf("%w, and there is no usable token to join again with: %w", refused, err), "")
+	}
+	return err
+}
+
+// enrol fetches everything, starting from the token. Only the kubelet's two
+// certificates need a password; the first of them then speaks for the node.
+func (s *Session) enrol(ctx context.Context, ips []netip.Addr) error {
+	holder, err := s.asTokenHolder()
+	if err != nil {
+		return err
+	}
+	node, err := s.client.nodeHeaders(ips)
+	if err != nil {
+		return err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	signed := make(chan struct{})
+	group.Go(func() error {
+		err := s.client.renew(ctx, holder, Kubelet, node)
+		if err == nil {
+			close(signed)
+		}
+		return err
+	})
+	group.Go(func() error { return s.client.renew(ctx, holder, KubeletServing, node) })
+	group.Go(func() (err error) {
+		rest := holder
+		if s.token.BootstrapID == "" { // a bootstrap token is as cheap as a certificate
+			if rest, err = s.asNodeWhen(ctx, signed); err != nil {
+				return err
+			}
+		}
+		group.Go(func() error { return s.client.renew(ctx, rest, KubeProxy, nil) })
+		group.Go(func() error { return s.client.renew(ctx, rest, Controller, nil) })
+		return s.fetchSettings(ctx, rest)
+	})
+	return group.Wait()
+}
+
+// refresh works with the node's certificate alone. If one certificate is due it
+// renews all, so that their users have to take up new ones only once.
+func (s *Session) refresh(ctx context.Context, ips []netip.Addr) error {
+	conn, err := s.asNode(ctx)
+	if err != nil {
+		return err
+	}
+	if err := s.fetchSettings(ctx, conn); err != nil {
+		return err
+	}
+	if s.client.State().Serves(ips) && !slices.ContainsFunc(identities(), s.due) {
+		return nil
+	}
+	node, err := s.client.nodeHeaders(ips)
+	if err != nil {
+		return err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	for _, identity := range identities() {
+		group.Go(func() error { return s.client.renew(ctx, conn, identity, node) })
+	}
+	return group.Wait()
+}
+
+func (s *Session) due(identity Identity) bool {
+	c := s.client
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	pair, held := c.pairs[identity]
+	signer := c.clientCA[0]
+	if identity == KubeletServing {
+		signer = s.trust.offered[0]
+	}
+	return !held || s.trust.replaces || time.Now().After(pair.renewAt) ||
+		s.trust.settled() && pair.Leaf.CheckSignatureFrom(signer) != nil
+}
+
+// fetchSettings saves the server's config and the client CA.
+func (s *Session) fetchSettings(ctx context.Context, conn *conn) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error {
+		config, err := conn.serverConfig(ctx)
+		if err != nil {
+			return err
+		}
+		return s.client.saveServerConfig(config)
+	})
+	group.Go(func() error {
+		body, err := conn.get(ctx, "client-ca.crt")
+		if err != nil {
+			return err
+		}
+		certs, err := certutil.ParseCertsPEM(body)
+		if err != nil {
+			return conn.unusable("client CA", err)
+		}
+		return s.saveClientCA(certs)
+	})
+	return group.Wait()
+}
+
+// saveClientCA only adds while servers disagree on the CA, so that the kubelet takes calls from all of them.
+func (s *Session) saveClientCA(certs []*x509.Certificate) error {
+	c := s.client
+	if !s.trust.settled() {
+		certs = union(readCerts(c.ClientCAFile()), certs)
+	}
+	if err := writeCerts(c.ClientCAFile(), certs); err != nil {
+		return err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.clientCA = certs
+	return nil
+}

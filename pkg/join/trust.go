@@ -1,0 +1,149 @@
+package join
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/k3join/k3join/internal/atomicfile"
+	"github.com/k3join/k3join/internal/statefile"
+	"github.com/k3join/k3join/pkg/fault"
+	"github.com/k3join/k3join/pkg/token"
+)
+
+const (
+	pinFile    = "k3join/pin.json"
+	pinVersion = 1
+)
+
+// ErrNoPin means that nothing says which CA is the cluster's.
+var ErrNoPin = errors.New("nothing pins it")
+
+type savedPin struct {
+	Hash string `json:"hash"`
+}
+
+// loadTrust reads the saved CA, and holds it against the pin that is given now.
+func (c *Client) loadTrust() error {
+	tok, _ := c.options.Token() // a joined node needs no token; Connect reports its error where it matters
+	given, err := c.explicitPin(tok.CAHash)
+	if err != nil {
+		return err
+	}
+	raw, _ := os.ReadFile(c.ServerCAFile())
+	bundle, err := token.ParseBundle(raw)
+	if err != nil {
+		return nil //nolint:nilerr // missing or damaged: the pin leads to it again
+	}
+	saved, _ := statefile.Read[savedPin](c.path(pinFile), pinVersion)
+	c.serverCA, c.pin = bundle.Certs, saved.Hash
+	if given.hash == "" || given.hash == saved.Hash {
+		return nil
+	}
+	if covered := vouchedFor(bundle.Certs, given.anchorsIn(bundle)); len(covered) > 0 {
+		c.serverCA, c.pin = covered, given.hash
+	} else {
+		c.repinned = true
+	}
+	return nil
+}
+
+// decision is what to trust, given what one server offers.
+type decision struct {
+	offered []*x509.Certificate // the part of the server's bundle that is vouched for
+	trusted []*x509.Certificate // that, and what other servers may still need
+	pin     string
+	// replaces means that a new pin has put aside the saved CA, and the credentials that came with it.
+	replaces bool
+}
+
+// settled reports whether the server offers all that is trusted, and so is not lagging behind a rotation.
+func (d decision) settled() bool { return containsAll(d.offered, d.trusted) }
+
+// decide applies the pin, or else the saved CA, to the bundle that server offers.
+func (c *Client) decide(server string, bundle token.Bundle, given pin) (decision, error) {
+	c.mu.Lock()
+	saved, pinned := c.serverCA, c.pin
+	c.mu.Unlock()
+	offer := fmt.Sprintf("%s offers the CA with hash %s", server, bundle.Hash())
+
+	switch {
+	case len(saved) > 0 && (given.hash == "" || given.hash == pinned):
+		// An unchanged pin has done its job. From there on the saved CA vouches, so a rotation holds.
+		offered := vouchedFor(bundle.Certs, saved)
+		if len(offered) == 0 {
+			held, _ := bundleOf(saved)
+			return decision{}, fault.New(fault.UntrustedCA, "CA",
+				fmt.Errorf("%s, but the saved CA has hash %s and does not vouch for it", offer, held.Hash()),
+				"check the server URL; if the cluster's CA was replaced, give the node a new pin: a new token, --ca-hash or --ca-file")
+		}
+		return decision{offered: offered, trusted: union(saved, offered), pin: pinned}, nil
+
+	case given.hash != "":
+		offered := vouchedFor(bundle.Certs, given.anchorsIn(bundle))
+		if len(offered) == 0 {
+			return decision{}, fault.New(fault.UntrustedCA, "CA", fmt.Errorf("%s, but %s pins hash %s", offer, given.source, given.hash),
+				"check the server URL, or take a new token from that cluster")
+		}
+		return decision{offered: offered, trusted: offered, pin: given.hash, replaces: len(saved) > 0}, nil
+
+	case c.options.TrustOnFirstUse:
+		return c.decide(server, bundle, pin{hash: bundle.Hash()})
+	}
+	return decision{}, fault.New(fault.UntrustedCA, "CA", fmt.Errorf("%s, and %w", offer, ErrNoPin),
+		fmt.Sprintf("use the full token in %s/server/agent-token on a server, or --ca-hash once you have compared the hash, or --ca-file, or --trust-on-first-use",
+			c.options.Product.DataDir()))
+}
+
+// SaveTrust makes server-ca.crt hold no more than the pin covers. Call it before
+// starting programs that read that file; Session.Sync does so itself.
+func (c *Client) SaveTrust() error {
+	c.mu.Lock()
+	held, repinned := decision{trusted: c.serverCA, pin: c.pin}, c.repinned
+	c.mu.Unlock()
+	if repinned || len(held.trusted) == 0 {
+		return nil
+	}
+	return c.adopt(held)
+}
+
+// adopt saves the CA before the pin: after a crash between them, the pin covers the CA again.
+func (c *Client) adopt(d decision) error {
+	if err := atomicfile.MkdirAll(c.options.AgentDir, 0o700); err != nil {
+		return err
+	}
+	if err := writeCerts(c.ServerCAFile(), d.trusted); err != nil {
+		return err
+	}
+	if err := statefile.Write(c.path(pinFile), pinVersion, savedPin{d.pin}); err != nil {
+		return err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.serverCA, c.pin, c.repinned = d.trusted, d.pin, false
+	return nil
+}
+
+// ForgetRetiredCAs ends a rotation: it drops the trusted certificates that none
+// of the servers offers any more. It does nothing unless all of them answer.
+func (s *Session) ForgetRetiredCAs(ctx context.Context, servers []string) error {
+	if s.trust.settled() || len(servers) == 0 {
+		return nil
+	}
+	inUse := s.trust.offered
+	for _, address := range servers {
+		other, err := s.client.Connect(ctx, address)
+		if err != nil {
+			return err
+		}
+		other.Close()
+		inUse = union(inUse, other.trust.offered)
+	}
+	if containsAll(inUse, s.trust.trusted) {
+		return nil
+	}
+	s.trust.trusted = inUse
+	return s.client.adopt(s.trust)
+}

@@ -1,0 +1,133 @@
+package join
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/k3join/k3join/pkg/fault"
+)
+
+// ServerName is the name that every server's certificate has. The host in the server's URL need not be in it.
+const ServerName = "kubernetes.default.svc"
+
+// ErrClock means that this machine's clock is outside the life of a good certificate.
+var ErrClock = errors.New("this machine's clock")
+
+// SupervisorTLS returns the settings for a connection to the supervisor at
+// address. They follow renewals and CA rotations. The certificate of identity
+// is sent only once the server is verified.
+func (c *Client) SupervisorTLS(address string, identity Identity) *tls.Config {
+	return c.tlsConfig(identity, func(chain []*x509.Certificate) error {
+		return c.verifySupervisor(address, chain, c.roots(), time.Time{})
+	})
+}
+
+// APIServerTLS is SupervisorTLS for the apiserver. Where that has a port of its
+// own, its certificate has no organization, and only its name can be checked.
+func (c *Client) APIServerTLS(address string, identity Identity) *tls.Config {
+	return c.tlsConfig(identity, func(chain []*x509.Certificate) error {
+		if config := c.State().Config; config != nil && config.SplitPorts() {
+			return verifyChain(address, chain, c.roots(), time.Time{})
+		}
+		return c.verifySupervisor(address, chain, c.roots(), time.Time{})
+	})
+}
+
+func (c *Client) roots() []*x509.Certificate {
+	if state := c.State(); state.Trusted {
+		return state.ServerCA
+	}
+	return nil
+}
+
+func (c *Client) tlsConfig(identity Identity, verify func([]*x509.Certificate) error) *tls.Config {
+	config := c.unverifiedTLS()
+	config.VerifyConnection = func(state tls.ConnectionState) error { return verify(state.PeerCertificates) }
+	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return c.certificate(identity), nil }
+	return config
+}
+
+// unverifiedTLS leaves verification to the caller: package tls would check the
+// name that goes out as SNI, and cannot check against a CA that is yet to be fetched.
+func (c *Client) unverifiedTLS() *tls.Config {
+	return &tls.Config{ServerName: c.options.Server.Hostname(), MinVersion: tls.VersionTLS12, InsecureSkipVerify: true} //nolint:gosec // see above
+}
+
+// verifySupervisor demands the product's name as the organization. The same CA
+// signs every kubelet's serving certificate, for any name it asks, but with no organization.
+func (c *Client) verifySupervisor(server string, chain, roots []*x509.Certificate, serverTime time.Time) error {
+	if err := verifyChain(server, chain, roots, serverTime); err != nil {
+		return err
+	}
+	subject := chain[0].Subject
+	if slices.Contains(subject.Organization, string(c.options.Product)) {
+		return nil
+	}
+	for _, product := range []Product{K3s, RKE2} {
+		if slices.Contains(subject.Organization, string(product)) {
+			return fault.New(fault.BadInput, "product", &WrongProductError{Server: server, Want: c.options.Product, Got: product},
+				fmt.Sprintf("check the server URL, or give it as %s in place of the %s settings", product.Variable("URL"), c.options.Product))
+		}
+	}
+	return notSupervisor(server, chain[0], fmt.Sprintf("its certificate, for %q, is not a server's", subject))
+}
+
+// verifyChain checks the peer against roots alone, never the host's trust store.
+// serverTime, if known, is unverified, and serves only to word the error.
+func verifyChain(server string, chain, roots []*x509.Certificate, serverTime time.Time) error {
+	if len(roots) == 0 {
+		return fault.New(fault.UntrustedCA, "CA", fmt.Errorf("%s cannot be verified until a server has offered the pinned CA", server), "")
+	}
+	leaf := chain[0]
+	options := x509.VerifyOptions{Roots: poolOf(roots), Intermediates: poolOf(chain[1:])}
+	_, err := leaf.Verify(options)
+	if err == nil {
+		if leaf.VerifyHostname(ServerName) != nil {
+			return notSupervisor(server, leaf, fmt.Sprintf("its certificate, for %q, does not name %s", leaf.Subject, ServerName))
+		}
+		return nil
+	}
+	// Blame the clock only for a chain that is good at some other time.
+	for _, options.CurrentTime = range []time.Time{leaf.NotBefore, leaf.NotAfter, serverTime} {
+		if chains, err := leaf.Verify(options); err == nil {
+			return outOfTime(server, chains[0], serverTime)
+		}
+	}
+	return fault.New(fault.UntrustedCA, "TLS", fmt.Errorf("%s shows a certificate issued by %q, not by the pinned CA", server, leaf.Issuer),
+		"if a load balancer or proxy terminates TLS there, make it pass TCP through, or use a server's own address")
+}
+
+func outOfTime(server string, chain []*x509.Certificate, serverTime time.Time) error {
+	const setClock = "set the clock, for example with NTP"
+	now := time.Now()
+	from := slices.MaxFunc(chain, func(a, b *x509.Certificate) int { return a.NotBefore.Compare(b.NotBefore) }).NotBefore
+	until := slices.MinFunc(chain, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) }).NotAfter
+	switch {
+	case now.Before(from):
+		return fault.New(fault.UnfitHost, "clock", fmt.Errorf("%w is %s behind the start of the certificate of %s, %s",
+			ErrClock, Roughly(from.Sub(now)), server, from.UTC().Format(time.RFC3339)), setClock)
+	case serverTime.After(until):
+		return fault.New(fault.NoAnswer, "TLS", fmt.Errorf("the certificate of %s expired on %s", server, until.UTC().Format(time.RFC3339)),
+			"restart the server, which renews it")
+	}
+	return fault.New(fault.UnfitHost, "clock", fmt.Errorf("%w is %s past the end of the certificate of %s, %s",
+		ErrClock, Roughly(now.Sub(until)), server, until.UTC().Format(time.RFC3339)), setClock)
+}
+
+// Roughly words a duration in one unit, which also keeps a repeated message the same.
+func Roughly(d time.Duration) string {
+	const day = 24 * time.Hour
+	switch d = d.Abs(); {
+	case d >= 2*day:
+		return fmt.Sprintf("%d days", d.Round(day)/day)
+	case d >= 2*time.Hour:
+		return fmt.Sprintf("%d hours", d.Round(time.Hour)/time.Hour)
+	case d >= 2*time.Minute:
+		return fmt.Sprintf("%d minutes", d.Round(time.Minute)/time.Minute)
+	}
+	return fmt.Sprintf("%d seconds", d.Round(time.Second)/time.Second)
+}

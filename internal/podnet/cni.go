@@ -101,7 +101,7 @@ func defaultCNI(subnet flannel.Subnet) (*confList, error) {
 		{"type": "bandwidth", "capabilities": {"bandwidth": true}}]}`, networkName, bridgeName, subnet.MTU, rangesJSON, routesJSON))
 }
 
-func (l *confList) render(extra ...json.RawMessage) ([]byte, error) {
+func (l *confList) render(extra []json.RawMessage) ([]byte, error) {
 	plugins, err := json.Marshal(slices.Concat(l.plugins, extra))
 	if err != nil {
 		return nil, err
@@ -123,7 +123,11 @@ func (n *Network) writeCNI(subnet flannel.Subnet) error {
 	if err := n.linkPlugins(slices.Concat(standardPlugins, list.types)); err != nil {
 		return err
 	}
-	text, err := list.render()
+	steps, err := n.policySteps(subnet)
+	if err != nil {
+		return err
+	}
+	text, err := list.render(steps)
 	if err != nil {
 		return err
 	}

@@ -3,10 +3,12 @@
 package podnet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -15,6 +17,7 @@ import (
 	"github.com/k3join/k3join/internal/flannel"
 	"github.com/k3join/k3join/internal/kube"
 	"github.com/k3join/k3join/internal/notify"
+	"github.com/k3join/k3join/internal/policy"
 	"github.com/k3join/k3join/internal/retry"
 )
 
@@ -56,6 +59,8 @@ type Network struct {
 	config    Config
 	flannel   *flannel.Flannel // nil with BackendNone
 	customCNI *confList        // nil without --flannel-cni-conf
+	enforcer  *policy.Enforcer // nil without Policy
+	restored  atomic.Bool
 	// changed fires on news from flannel or the policy enforcer, and when the fields below change.
 	changed notify.Signal
 
@@ -67,6 +72,9 @@ type Network struct {
 // New checks the configuration and changes nothing.
 func New(config Config) (*Network, error) {
 	n := &Network{config: config}
+	if config.Policy {
+		n.enforcer = policy.New(policy.Config{Node: config.policyNode(), Client: config.Client, Log: config.Log, Changed: &n.changed})
+	}
 	if config.Backend == BackendNone {
 		return n, nil
 	}
@@ -90,14 +98,32 @@ func New(config Config) (*Network, error) {
 // server. If it cannot, it withdraws the CNI file and leaves the rest to Run.
 // An error means that a pod could start unprotected, so the kubelet must wait.
 func (n *Network) Restore(_ context.Context) error {
-	if n.flannel == nil {
-		return withdraw(n.config.AgentDir, cniFile)
+	var unenforced error
+	if n.enforcer != nil {
+		unenforced = n.enforcer.Restore()
+	} else if err := policy.Remove(stateDir(n.config.AgentDir)); err != nil {
+		n.config.Log.Warn(err)
 	}
+	var err error
+	if n.flannel == nil {
+		// The cluster's CNI file is not ours to withdraw.
+		err = errors.Join(unenforced, withdraw(n.config.AgentDir, cniFile))
+	} else {
+		if unenforced != nil {
+			n.config.Log.Error(unenforced)
+		}
+		err = n.restoreCNI()
+	}
+	n.restored.Store(err == nil)
+	return err
+}
+
+func (n *Network) restoreCNI() error {
 	if err := withdraw(n.config.AgentDir, stockCNIFile); err != nil {
 		return err
 	}
 	subnet, err := loadSubnet(n.config.AgentDir)
-	if err == nil {
+	if err = cmp.Or(err, n.protected()); err == nil {
 		err = n.writeCNI(subnet)
 	}
 	if err != nil {
@@ -118,7 +144,16 @@ func (n *Network) SetNode(node *corev1.Node) {
 // Run works until ctx ends. Each part retries its own failures, so that none
 // stops another. What the kernel has been told stays in force.
 func (n *Network) Run(ctx context.Context) error {
+	if !n.restored.Load() {
+		if err := n.Restore(ctx); err != nil {
+			return err
+		}
+	}
 	var tasks sync.WaitGroup
+	if n.enforcer != nil {
+		tasks.Go(func() { n.enforcer.Run(ctx) })
+		tasks.Go(func() { n.replaceStockRules(ctx) })
+	}
 	if n.flannel != nil {
 		tasks.Go(func() { n.flannel.Run(ctx) })
 		tasks.Go(func() { n.keep(ctx, 0, n.publish) })
@@ -176,8 +211,8 @@ func (n *Network) Ready(ctx context.Context) error {
 }
 
 func (n *Network) missing() error {
-	if n.flannel == nil {
-		return nil
+	if err := n.protected(); err != nil || n.flannel == nil {
+		return err
 	}
 	subnet, failure := n.current()
 	if subnet != nil || failure != nil {

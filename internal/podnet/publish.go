@@ -29,7 +29,7 @@ func subnetPath(agentDir string) string { return filepath.Join(stateDir(agentDir
 func (n *Network) publish(ctx context.Context) error {
 	subnet, waiting := n.flannel.Subnet()
 	published, failure := n.current()
-	if waiting != nil || failure == nil && reflect.DeepEqual(published, &subnet) {
+	if waiting != nil || n.protected() != nil || failure == nil && reflect.DeepEqual(published, &subnet) {
 		return nil //nolint:nilerr // Ready reports the wait, and its end calls publish again
 	}
 	if err := n.moveTo(ctx, subnet); err != nil {

@@ -9,11 +9,12 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/k3join/k3join/internal/flannel"
+	"github.com/k3join/k3join/internal/policy"
 )
 
 // HandBack removes what a stock agent would never clear. Pods keep their network.
 func HandBack(agentDir string) error {
-	return withdraw(agentDir, cniFile)
+	return errors.Join(withdraw(agentDir, cniFile), policy.Remove(stateDir(agentDir)))
 }
 
 // Remove takes the whole pod network apart. Call it when no pod is left; it can be called again.

@@ -1,0 +1,74 @@
+package podnet
+
+import (
+	"context"
+	"encoding/json"
+	"os"
+	"path/filepath"
+
+	"github.com/k3join/k3join/internal/flannel"
+	"github.com/k3join/k3join/internal/policy"
+	"github.com/k3join/k3join/internal/retry"
+)
+
+// IsPluginCall reports whether the runtime started this process as a CNI plugin.
+func IsPluginCall() bool { return filepath.Base(os.Args[0]) == policy.StepName }
+
+// PluginMain serves that call and returns the exit code.
+func PluginMain() int { return policy.StepMain() }
+
+func (c Config) policyNode() policy.Node {
+	return policy.Node{
+		Name: c.NodeName, StateDir: stateDir(c.AgentDir), RunDir: c.RunDir,
+		ManifestDir: filepath.Join(c.AgentDir, "pod-manifests"), ServiceCIDRs: c.ServiceCIDRs,
+	}
+}
+
+// policySteps readies the host for the step that the CNI file needs if policies are enforced, and returns it.
+func (n *Network) policySteps(subnet flannel.Subnet) ([]json.RawMessage, error) {
+	if n.enforcer == nil {
+		return nil, nil
+	}
+	for _, podCIDR := range subnet.PodCIDRs {
+		if err := policy.FilterBridges(podCIDR.Addr().Is6()); err != nil {
+			return nil, err
+		}
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	if err := link(n.config.AgentDir, policy.StepName, self); err != nil {
+		return nil, err
+	}
+	step, err := n.config.policyNode().Step()
+	return []json.RawMessage{step}, err
+}
+
+// protected returns nil if a pod that started now would get the policies that are due, and else why not.
+func (n *Network) protected() error {
+	if n.enforcer == nil {
+		return nil
+	}
+	return n.enforcer.Ready()
+}
+
+// replaceStockRules waits until ours are current, so that no pod is open in between.
+func (n *Network) replaceStockRules(ctx context.Context) {
+	for {
+		changed := n.changed.Next()
+		if n.enforcer.Current() {
+			break
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return
+		}
+	}
+	for _, cidr := range n.config.ClusterCIDRs {
+		_ = retry.Loop{Log: n.config.Log}.Do(ctx, func(ctx context.Context) error { // fails only when ctx ends
+			return policy.RemoveStockRules(ctx, n.config.SearchPath, cidr.Addr().Is6())
+		})
+	}
+}

@@ -1,0 +1,133 @@
+package policy
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/k3join/k3join/internal/retry"
+)
+
+const (
+	// podWait is how long a pod may wait for the agent's watch to catch up with the kubelet's.
+	podWait = 20 * time.Second
+	// admitTimeout bounds the whole exchange between the CNI step and the agent.
+	admitTimeout = podWait + 10*time.Second
+	maxMessage   = 1 << 20
+)
+
+// answer is the agent's reply to a sandbox that the CNI step sends.
+type answer struct {
+	Refusal string `json:"refusal,omitempty"`
+}
+
+// admit returns once the rules cover the sandbox, which has been saved.
+func (n Node) admit(s *sandbox) error {
+	ctx, cancel := context.WithTimeout(context.Background(), admitTimeout)
+	defer cancel()
+	// The loop only bridges the moments in which the lock changes hands.
+	return retry.Loop{Log: logrus.New(), First: 5 * time.Millisecond, Max: 200 * time.Millisecond, Quiet: admitTimeout}.Do(ctx, func(ctx context.Context) error {
+		lock, err := n.lock()
+		if err != nil {
+			return n.askAgent(ctx, s)
+		}
+		defer lock.Close()
+		return retry.Permanent(n.admitAlone(s))
+	})
+}
+
+func (n Node) admitAlone(s *sandbox) error {
+	c, err := n.loadCluster()
+	if err != nil {
+		return fmt.Errorf("k3join is not running and has saved no policies: %w", err)
+	}
+	if !c.covers(s) {
+		return errors.New("k3join is not running and has not seen this pod, so its policies are unknown")
+	}
+	return n.enforce(c)
+}
+
+// covers is false for a pod that the kubelet has from the API and c has not: c is then behind, and may lack the pod's policies too.
+func (c *cluster) covers(s *sandbox) bool { return c != nil && (s.Static || c.find(s) != nil) }
+
+func (n Node) askAgent(ctx context.Context, s *sandbox) error {
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", n.socketPath())
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	if err := json.NewEncoder(conn).Encode(s); err != nil {
+		return err
+	}
+	var a answer
+	if err := json.NewDecoder(io.LimitReader(conn, maxMessage)).Decode(&a); err != nil {
+		return fmt.Errorf("k3join does not answer on %s: %w", n.socketPath(), err)
+	}
+	if a.Refusal != "" {
+		return retry.Permanent(errors.New(a.Refusal))
+	}
+	return nil
+}
+
+// serve answers the CNI step until ctx ends.
+func (e *Enforcer) serve(ctx context.Context) error {
+	_ = os.Remove(e.config.socketPath()) // a dead agent's, since we hold the lock; if it stays, Listen says so
+	listener, err := new(net.ListenConfig).Listen(ctx, "unix", e.config.socketPath())
+	if err != nil {
+		return err
+	}
+	var calls sync.WaitGroup
+	defer calls.Wait()
+	defer listener.Close()
+	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			return err
+		}
+		calls.Go(func() { e.answer(ctx, conn) })
+	}
+}
+
+// answer hangs up without a word when the agent stops, and the step then carries on alone.
+func (e *Enforcer) answer(ctx context.Context, conn net.Conn) {
+	ctx, cancel := context.WithTimeout(ctx, admitTimeout)
+	defer cancel()
+	context.AfterFunc(ctx, func() { _ = conn.Close() })
+	var s sandbox
+	if json.NewDecoder(io.LimitReader(conn, maxMessage)).Decode(&s) != nil {
+		return
+	}
+	var a answer
+	if err := e.admit(ctx, &s); err != nil {
+		a.Refusal = err.Error()
+	}
+	if ctx.Err() == nil {
+		_ = json.NewEncoder(conn).Encode(a) // the step reports an answer that it does not get
+	}
+}
+
+func (e *Enforcer) admit(ctx context.Context, s *sandbox) error {
+	ctx, cancel := context.WithTimeout(ctx, podWait)
+	defer cancel()
+	for {
+		synced := e.synced.Next()
+		if e.lastCluster().covers(s) {
+			return e.sync()
+		}
+		select {
+		case <-synced:
+		case <-ctx.Done():
+			return errors.New("k3join has not seen this pod on the server yet, so its policies are unknown; see `k3join status`")
+		}
+	}
+}

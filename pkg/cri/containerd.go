@@ -1,0 +1,141 @@
+package cri
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	introspectionapi "github.com/containerd/containerd/api/services/introspection/v1"
+
+	"github.com/k3join/k3join/internal/child"
+	"github.com/k3join/k3join/pkg/cri/internal/containerd"
+	"github.com/k3join/k3join/pkg/cri/internal/images"
+	"github.com/k3join/k3join/pkg/cri/internal/registries"
+	"github.com/k3join/k3join/pkg/fault"
+)
+
+const (
+	containerdName     = "containerd"
+	defaultSnapshotter = "overlayfs"
+)
+
+// ownContainerd is the containerd that the node runs for itself.
+type ownContainerd struct {
+	config   Config
+	settings containerd.Settings
+}
+
+func newContainerd(config Config) (c *ownContainerd, warnings []string, err error) {
+	hosts, err := registries.Load(config.RegistriesFile, config.DisableDefaultEndpoint)
+	if err != nil {
+		return nil, nil, err
+	}
+	program, err := findContainerd(config)
+	if err != nil {
+		return nil, nil, err
+	}
+	settings := containerd.Settings{
+		Binary: program, Program: config.Program, AgentDir: config.AgentDir, Socket: ContainerdSocket,
+		ImageSocket: config.ImageEndpoint, CNIBinDirs: config.CNIBinDirs, CNIConfDir: config.CNIConfDir,
+		PauseImage: config.pauseImage(), Snapshotter: cmp.Or(config.Snapshotter, defaultSnapshotter),
+		DefaultRuntime: config.DefaultRuntime, NonrootDevices: config.NonrootDevices, SELinux: config.SELinux,
+		Registries: hosts, Host: containerd.InspectHost(config.SearchPath),
+	}
+	warnings = hosts.Warnings
+	if settings.Host.SELinux && !config.SELinux {
+		warnings = append(warnings, "the host has SELinux, but containers get no labels of their own; pass --selinux")
+	}
+	return &ownContainerd{config: config, settings: settings}, warnings, settings.Check()
+}
+
+// findContainerd also looks for what containerd would miss only at the first pod.
+func findContainerd(config Config) (string, error) {
+	program, err := config.find(containerdName)
+	if err != nil || cmp.Or(config.DefaultRuntime, "runc") != "runc" {
+		return program, err
+	}
+	if _, err := config.find("containerd-shim-runc-v2"); err != nil {
+		return "", err
+	}
+	_, err = config.find("runc")
+	return program, err
+}
+
+func (c *ownContainerd) logFile() string { return filepath.Join(c.settings.Root(), "containerd.log") }
+
+func (c *ownContainerd) prepare(ctx context.Context) (child.Process, error) {
+	args, err := c.settings.Write(ctx)
+	if err != nil {
+		return child.Process{}, err
+	}
+	env := c.config.childEnv(containerd.RuntimeDirs()...)
+	for _, entry := range os.Environ() {
+		if level, ok := strings.CutPrefix(entry, "CONTAINERD_LOG_LEVEL="); ok {
+			args = append(args, "--log-level="+cmp.Or(level, "info"))
+		} else if forChild, ok := strings.CutPrefix(entry, "CONTAINERD_"); ok {
+			env = append(env, forChild)
+		}
+	}
+	return child.Process{Path: c.settings.Binary, Args: args, Env: env, LogFile: c.logFile()}, nil
+}
+
+// explain names the plugin that kept CRI from loading: containerd runs on without it.
+func (c *ownContainerd) explain(ctx context.Context, client *Client, err error) error {
+	if !errors.Is(err, errNoCRI) {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, validateTimeout)
+	defer cancel()
+	// With no list there is nothing to add to err.
+	list, _ := introspectionapi.NewIntrospectionClient(client.runtime.conn).Plugins(ctx, &introspectionapi.PluginsRequest{})
+	for _, plugin := range list.GetPlugins() {
+		name := plugin.GetType() + "." + plugin.GetID()
+		needed := strings.Contains(name, ".cri") || name == "io.containerd.snapshotter.v1."+c.settings.Snapshotter
+		if needed && plugin.GetInitErr() != nil {
+			return fault.New(fault.BadRuntime, containerdName,
+				fmt.Errorf("%s serves no CRI, because plugin %s failed: %s", ContainerdSocket, name, plugin.GetInitErr().GetMessage()),
+				"check --snapshotter and your template and drop-ins, and see "+c.logFile())
+		}
+	}
+	return err
+}
+
+func newImageFolder(config Config, client *Client) *images.Folder {
+	return images.NewFolder(client.runtime.conn, images.Config{
+		Dir:        config.imagesDir(),
+		RecordFile: filepath.Join(config.AgentDir, containerdName, "k3join-images.json"),
+		Program:    config.Program,
+		Registries: slices.DeleteFunc(append([]string{config.SystemDefaultRegistry}, config.AirgapExtraRegistries...),
+			func(registry string) bool { return registry == "" }),
+		Log: config.Log,
+	})
+}
+
+// containerdOnly has a warning for each setting that another runtime never sees.
+func containerdOnly(config Config) (warnings []string) {
+	_, noRegistries := os.Stat(config.RegistriesFile)
+	archives, _ := os.ReadDir(config.imagesDir()) // a folder that cannot be read needs no warning
+	for _, setting := range []struct {
+		name string
+		set  bool
+	}{
+		{config.RegistriesFile, noRegistries == nil},
+		{config.imagesDir(), len(archives) > 0},
+		{"--airgap-extra-registry", len(config.AirgapExtraRegistries) > 0},
+		{"--default-runtime", config.DefaultRuntime != ""},
+		{"--disable-default-registry-endpoint", config.DisableDefaultEndpoint},
+		{"--nonroot-devices", config.NonrootDevices},
+		{"--selinux", config.SELinux},
+		{"--snapshotter", cmp.Or(config.Snapshotter, defaultSnapshotter) != defaultSnapshotter},
+	} {
+		if setting.set {
+			warnings = append(warnings, setting.name+" applies only to the containerd that k3join runs; set up your own runtime to match")
+		}
+	}
+	return warnings
+}

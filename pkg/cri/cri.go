@@ -1,0 +1,275 @@
+// Package cri gives a node its container runtime: containerd or cri-dockerd as a
+// child process, or a runtime that the operator runs. All three are validated
+// the same way, over CRI v1.
+package cri
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/k3join/k3join/internal/atomicfile"
+	"github.com/k3join/k3join/internal/child"
+	"github.com/k3join/k3join/internal/retry"
+	"github.com/k3join/k3join/pkg/cri/internal/images"
+	"github.com/k3join/k3join/pkg/fault"
+)
+
+// The paths of the sockets that the runtimes listen on, under k3s and RKE2 alike.
+const (
+	ContainerdSocket = "/run/k3s/containerd/containerd.sock"
+	CRIDockerdSocket = "/run/k3s/cri-dockerd/cri-dockerd.sock"
+)
+
+// DefaultPauseImage is the sandbox image of a Config that names none.
+const DefaultPauseImage = "rancher/mirrored-pause:3.10.2"
+
+// readyWindow is how long one call of Ready waits for the runtime to come up.
+const readyWindow = time.Second
+
+// Config says which runtime a node has, and how to set it up.
+type Config struct {
+	Program  string // "k3s" or "rke2"
+	AgentDir string // <data-dir>/agent
+	RunDir   string // for PID files
+
+	// Endpoint is the socket of the operator's runtime or, with Docker, of dockerd.
+	Endpoint string
+	// ImageEndpoint is the socket of the image service, if that is another one.
+	ImageEndpoint string
+	Docker        bool
+
+	// SearchPath is where the programs are looked for, and is the child's PATH.
+	SearchPath []string
+	// Leave both empty to keep the runtime's own CNI directories.
+	CNIBinDirs []string
+	CNIConfDir string
+
+	PauseImage            string
+	SystemDefaultRegistry string // goes in front of PauseImage, and of imported images
+	Snapshotter           string
+	DefaultRuntime        string
+	RegistriesFile        string // may be missing
+	AirgapExtraRegistries []string
+
+	DisableDefaultEndpoint bool
+	NonrootDevices         bool
+	SELinux                bool
+	DualStack              bool
+	Debug                  bool
+
+	Env []string // added to the child's environment
+	Log logrus.FieldLogger
+}
+
+func (c Config) pauseImage() string {
+	image := cmp.Or(c.PauseImage, DefaultPauseImage)
+	if c.SystemDefaultRegistry == "" || strings.HasPrefix(image, c.SystemDefaultRegistry+"/") {
+		return image
+	}
+	return c.SystemDefaultRegistry + "/" + image
+}
+
+func (c Config) imagesDir() string { return filepath.Join(c.AgentDir, "images") }
+
+// daemon is a runtime that is run as a child.
+type daemon interface {
+	// prepare writes the files that the child needs, and says how to run it.
+	prepare(context.Context) (child.Process, error)
+	// explain improves on an error of validation, if it knows more.
+	explain(context.Context, *Client, error) error
+}
+
+// Runtime is a node's container runtime. Its methods are safe for concurrent use.
+type Runtime struct {
+	config Config
+	name   string
+	daemon daemon         // nil for the operator's runtime
+	images *images.Folder // nil unless the daemon is containerd
+	client *Client
+
+	warnings []string
+	warnOnce sync.Once
+
+	mu         sync.Mutex // guards the rest
+	notRunning error      // why there is no child; nil while there is one
+	info       Info
+}
+
+// New checks the settings and the operator's files, and finds the programs. It
+// writes nothing and leaves nothing running. End the Runtime with Close.
+func New(config Config) (*Runtime, error) {
+	if config.Log == nil {
+		config.Log = logrus.New()
+	}
+	config.Program = cmp.Or(config.Program, "k3s")
+	r := &Runtime{config: config}
+	socket, err := r.choose()
+	if err != nil {
+		return nil, err
+	}
+	if r.client, err = dial(socket, cmp.Or(config.ImageEndpoint, socket)); err != nil {
+		return nil, err
+	}
+	if r.daemon != nil {
+		r.notRunning = errors.New("it has not been started")
+	}
+	if r.name == containerdName {
+		r.images = newImageFolder(config, r.client)
+	}
+	return r, nil
+}
+
+// choose settles the kind of runtime, and returns its socket.
+func (r *Runtime) choose() (socket string, err error) {
+	switch {
+	case r.config.Docker:
+		r.name, r.warnings = dockerdName, containerdOnly(r.config)
+		r.daemon, err = newDockerd(r.config)
+		return CRIDockerdSocket, err
+	case r.config.Endpoint != "":
+		r.name, r.warnings = "runtime", containerdOnly(r.config)
+		return r.config.Endpoint, nil
+	default:
+		r.name = containerdName
+		r.daemon, r.warnings, err = newContainerd(r.config)
+		return ContainerdSocket, err
+	}
+}
+
+// Name is "containerd", "cri-dockerd", or "runtime" for the operator's own.
+func (r *Runtime) Name() string { return r.name }
+
+// Run writes the runtime's files and runs it until ctx ends or it dies. For the
+// operator's own runtime it writes crictl.yaml and returns nil.
+func (r *Runtime) Run(ctx context.Context) error {
+	r.warnOnce.Do(func() {
+		for _, warning := range r.warnings {
+			r.config.Log.Warn(warning)
+		}
+	})
+	if r.daemon == nil {
+		return r.writeCrictlConfig()
+	}
+	err := r.runChild(ctx)
+	r.setNotRunning(err)
+	return err
+}
+
+func (r *Runtime) runChild(ctx context.Context) error {
+	if err := r.writeCrictlConfig(); err != nil {
+		return err
+	}
+	process, err := r.daemon.prepare(ctx)
+	if err != nil {
+		return err
+	}
+	process.PIDFile = filepath.Join(r.config.RunDir, r.name+".pid")
+	if r.config.Debug {
+		process.Echo = os.Stderr
+	}
+	// What a killed agent left behind must be gone before Ready can mistake it for our child.
+	if err := child.KillRecorded(ctx, process.PIDFile); err != nil {
+		return err
+	}
+	r.setNotRunning(nil)
+	return process.Run(ctx)
+}
+
+func (r *Runtime) setNotRunning(reason error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.notRunning = reason
+}
+
+func (r *Runtime) writeCrictlConfig() error {
+	crictl := map[string]string{"runtime-endpoint": r.client.runtime.url()}
+	if r.client.image != r.client.runtime {
+		crictl["image-endpoint"] = r.client.image.url()
+	}
+	text, err := yaml.Marshal(crictl)
+	if err != nil {
+		return err
+	}
+	if err := atomicfile.MkdirAll(r.config.AgentDir, 0o700); err != nil {
+		return err
+	}
+	return atomicfile.Write(filepath.Join(r.config.AgentDir, "etc", "crictl.yaml"), text, 0o600)
+}
+
+// Ready returns nil once the runtime can run pods and shows the images of the
+// archives in the images folder. It waits about a second for the runtime to
+// come up, and for as long as the import takes.
+func (r *Runtime) Ready(ctx context.Context) error {
+	window, cancel := context.WithTimeout(ctx, readyWindow)
+	defer cancel()
+	// A runtime listens before it has recovered its state, and sends no event when
+	// it has. Asking costs microseconds, and the kubelet waits for the answer.
+	loop := retry.Loop{Log: silentLog(), First: 2 * time.Millisecond, Max: 8 * time.Millisecond}
+	if err := loop.Do(window, func(context.Context) error { return r.validate(ctx) }); err != nil {
+		if r.daemon != nil {
+			return r.daemon.explain(ctx, r.client, err)
+		}
+		return err
+	}
+	if r.images == nil {
+		return nil
+	}
+	if err := r.images.Load(ctx); err != nil {
+		return fault.New(fault.BadRuntime, "images", fmt.Errorf("importing into %s: %w", ContainerdSocket, err), "")
+	}
+	return nil
+}
+
+// silentLog is for failures that the caller reports, if they last.
+func silentLog() logrus.FieldLogger {
+	log := logrus.New()
+	log.SetLevel(logrus.PanicLevel)
+	return log
+}
+
+func (r *Runtime) validate(ctx context.Context) error {
+	r.mu.Lock()
+	notRunning := r.notRunning
+	r.mu.Unlock()
+	if notRunning != nil {
+		return r.client.runtime.failure(fmt.Errorf("%s is not running: %w", r.name, notRunning), "")
+	}
+	info, err := r.client.Validate(ctx)
+	if err != nil {
+		return err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.info = info
+	return nil
+}
+
+// Info describes the runtime, once Ready has returned nil.
+func (r *Runtime) Info() Info {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.info
+}
+
+// WatchImages pulls what the lists in the images folder name, and follows the
+// folder until ctx ends. Call it after Ready. It returns nil at once unless the
+// runtime is the containerd that Run starts.
+func (r *Runtime) WatchImages(ctx context.Context) error {
+	if r.images == nil {
+		return nil
+	}
+	return r.images.Watch(ctx)
+}
+
+// Close ends the connections to the runtime. To stop the runtime, end Run's context.
+func (r *Runtime) Close() error { return r.client.Close() }

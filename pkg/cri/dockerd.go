@@ -1,0 +1,79 @@
+package cri
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/k3join/k3join/internal/child"
+	"github.com/k3join/k3join/pkg/fault"
+)
+
+const dockerdName = "cri-dockerd"
+
+// dockerd is cri-dockerd, in front of a Docker that the operator runs.
+type dockerd struct {
+	config  Config
+	program string
+	docker  string // a URL
+}
+
+func newDockerd(config Config) (*dockerd, error) {
+	d := &dockerd{config: config, docker: cmp.Or(os.Getenv("DOCKER_HOST"), "unix:///var/run/docker.sock")}
+	if config.Endpoint != "" {
+		path, err := socketPath("--container-runtime-endpoint", config.Endpoint)
+		if err != nil {
+			return nil, err
+		}
+		d.docker = unixScheme + path
+	}
+	var err error
+	d.program, err = config.find(dockerdName)
+	return d, err
+}
+
+func (d *dockerd) prepare(context.Context) (child.Process, error) {
+	root := filepath.Join(d.config.AgentDir, dockerdName)
+	process := child.Process{Path: d.program, Args: d.args(root), Env: d.config.childEnv(), LogFile: filepath.Join(root, "cri-dockerd.log")}
+	return process, os.MkdirAll(filepath.Dir(CRIDockerdSocket), 0o711)
+}
+
+func (d *dockerd) args(root string) []string {
+	args := []string{
+		"--container-runtime-endpoint=" + unixScheme + CRIDockerdSocket,
+		"--docker-endpoint=" + d.docker,
+		"--cri-dockerd-root-directory=" + root,
+		"--streaming-bind-addr=127.0.0.1:10010",
+		"--network-plugin=cni",
+		"--pod-infra-container-image=" + d.config.pauseImage(),
+	}
+	if d.config.CNIConfDir != "" {
+		args = append(args, "--cni-conf-dir="+d.config.CNIConfDir)
+	}
+	if len(d.config.CNIBinDirs) > 0 {
+		args = append(args, "--cni-bin-dir="+strings.Join(d.config.CNIBinDirs, ","))
+	}
+	if d.config.DualStack {
+		args = append(args, "--ipv6-dual-stack")
+	}
+	if level := os.Getenv("CRIDOCKERD_LOG_LEVEL"); level != "" {
+		args = append(args, "--log-level="+level)
+	} else if d.config.Debug {
+		args = append(args, "--log-level=debug")
+	}
+	return args
+}
+
+// explain blames Docker when it is down, since cri-dockerd then cannot start.
+func (d *dockerd) explain(ctx context.Context, _ *Client, err error) error {
+	if path, local := strings.CutPrefix(d.docker, unixScheme); local {
+		if cause := knock(ctx, path); cause != nil {
+			return fault.New(fault.BadRuntime, "Docker", fmt.Errorf("%s: %w", path, cause),
+				"start dockerd, or name its socket with --container-runtime-endpoint")
+		}
+	}
+	return err
+}

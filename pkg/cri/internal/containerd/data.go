@@ -1,0 +1,83 @@
+package containerd
+
+import "github.com/k3join/k3join/pkg/cri/internal/registries"
+
+// templateData has the names that k3s gives to templates, so that operators' own keep working.
+type templateData struct {
+	Program               string
+	SystemdCgroup         bool
+	DisableCgroup         bool // only for rootless nodes, so never set
+	IsRunningInUserNS     bool
+	EnableUnprivileged    bool
+	NonrootDevices        bool
+	NoDefaultEndpoint     bool
+	PrivateRegistryConfig *registries.File
+	ExtraRuntimes         map[string]Runtime
+	NodeConfig            nodeConfig
+
+	// The rest is for the built-in text alone.
+	RestrictOOMScoreAdj bool
+	CNIBinDirs          []string // empty if containerd takes only one
+	Credentials         map[string]*registries.Auth
+}
+
+type nodeConfig struct {
+	SELinux        bool
+	DefaultRuntime string
+	Containerd     containerdConfig
+	AgentConfig    agentConfig
+}
+
+type containerdConfig struct {
+	Root, State, Address, Opt, Config, Registry, Template, BlockIOConfig, RDTConfig string
+	SELinux, NoDefault, NonrootDevices                                              bool
+}
+
+type agentConfig struct {
+	PauseImage, Snapshotter, CNIBinDir, CNIConfDir, ImageServiceSocket string
+	Systemd                                                            bool
+}
+
+func (s Settings) templateData(r release) templateData {
+	data := templateData{
+		Program:               s.Program,
+		SystemdCgroup:         s.Host.SystemdCgroup,
+		IsRunningInUserNS:     s.Host.InUserNamespace,
+		EnableUnprivileged:    s.Host.UnprivilegedPorts,
+		NonrootDevices:        s.NonrootDevices,
+		NoDefaultEndpoint:     s.Registries.NoDefaultEndpoint,
+		PrivateRegistryConfig: &s.Registries.File,
+		ExtraRuntimes:         s.Host.Runtimes,
+		NodeConfig:            s.nodeConfig(),
+		RestrictOOMScoreAdj:   !s.Host.CanLowerOOMScore,
+		Credentials:           s.Registries.Credentials(),
+	}
+	if r.atLeast(2, 1) {
+		data.CNIBinDirs = s.CNIBinDirs
+	}
+	return data
+}
+
+func (s Settings) nodeConfig() nodeConfig {
+	return nodeConfig{
+		SELinux:        s.SELinux,
+		DefaultRuntime: s.DefaultRuntime,
+		Containerd: containerdConfig{
+			Root: s.Root(), Opt: s.Root(), State: s.state(), Address: s.Socket,
+			Config: s.etc("config.toml"), Registry: s.etc("certs.d"), Template: s.etc(""),
+			BlockIOConfig: ifExists(s.etc("blockio_config.yaml")), RDTConfig: ifExists(s.etc("rdt_config.yaml")),
+			SELinux: s.SELinux, NoDefault: s.Registries.NoDefaultEndpoint, NonrootDevices: s.NonrootDevices,
+		},
+		AgentConfig: agentConfig{
+			PauseImage: s.PauseImage, Snapshotter: s.Snapshotter, ImageServiceSocket: s.ImageSocket,
+			CNIBinDir: s.cniBinDir(), CNIConfDir: s.CNIConfDir, Systemd: s.Host.SystemdCgroup,
+		},
+	}
+}
+
+func ifExists(path string) string {
+	if exists(path) {
+		return path
+	}
+	return ""
+}

@@ -1,0 +1,98 @@
+package containerd
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/moby/sys/userns"
+	"golang.org/x/sys/unix"
+)
+
+// Host is what the machine, and not the operator, decides about the config.
+type Host struct {
+	SystemdCgroup     bool
+	InUserNamespace   bool
+	CanLowerOOMScore  bool
+	UnprivilegedPorts bool
+	SELinux           bool
+	Runtimes          map[string]Runtime // besides runc
+}
+
+// Runtime is a handler that a RuntimeClass can name.
+type Runtime struct{ RuntimeType, BinaryName string }
+
+// InspectHost looks at the machine, and for runtimes in RuntimeDirs and searchPath.
+func InspectHost(searchPath []string) Host {
+	inUserNamespace := userns.RunningInUserNS()
+	// The rule of k3s, which running pods depend on when one agent takes over from the other.
+	startedBySystemd := os.Getenv("INVOCATION_ID") != "" && exists("/run/systemd/system")
+	return Host{
+		SystemdCgroup:     startedBySystemd && !inUserNamespace && hasCpuset(),
+		InUserNamespace:   inUserNamespace,
+		CanLowerOOMScore:  !inUserNamespace && hasCapability(unix.CAP_SYS_RESOURCE),
+		UnprivilegedPorts: exists("/proc/sys/net/ipv4/ip_unprivileged_port_start"),
+		SELinux:           exists("/sys/fs/selinux/enforce"),
+		Runtimes:          findRuntimes(slices.Concat(RuntimeDirs(), searchPath)),
+	}
+}
+
+// RuntimeDirs are where the NVIDIA and Kwasm operators install runtimes.
+func RuntimeDirs() []string { return []string{"/usr/local/nvidia/toolkit", "/opt/kwasm/bin"} }
+
+func findRuntimes(dirs []string) map[string]Runtime {
+	found := map[string]Runtime{}
+	look := func(name, runtimeType, program string) {
+		if path, ok := FindProgram(dirs, program); ok {
+			found[name] = Runtime{RuntimeType: runtimeType, BinaryName: path}
+		}
+	}
+	for name, program := range map[string]string{
+		"crun":                "crun",
+		"nvidia":              "nvidia-container-runtime",
+		"nvidia-cdi":          "nvidia-container-runtime.cdi",
+		"nvidia-experimental": "nvidia-container-runtime-experimental",
+	} {
+		look(name, "io.containerd.runc.v2", program)
+	}
+	for name, version := range map[string]string{
+		"lunatic": "v1", "slight": "v1", "spin": "v2", "wasmedge": "v1", "wasmer": "v1", "wasmtime": "v1", "wws": "v1",
+	} {
+		look(name, "io.containerd."+name+"."+version, "containerd-shim-"+name+"-"+version)
+	}
+	return found
+}
+
+// FindProgram returns the path of the first executable of that name in dirs.
+func FindProgram(dirs []string, name string) (string, bool) {
+	for _, dir := range dirs {
+		if !filepath.IsAbs(dir) {
+			continue // root runs nothing from wherever it happens to be
+		}
+		if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil {
+			return path, true
+		}
+	}
+	return "", false
+}
+
+// hasCpuset looks in the list of cgroup v2 and in that of v1.
+func hasCpuset() bool {
+	return slices.ContainsFunc([]string{"/sys/fs/cgroup/cgroup.controllers", "/proc/self/cgroup"}, func(path string) bool {
+		list, err := os.ReadFile(path)
+		return err == nil && strings.Contains(string(list), "cpuset")
+	})
+}
+
+func hasCapability(capability int) bool {
+	var sets [2]unix.CapUserData
+	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
+	return err == nil && sets[capability/32].Effective&(1<<(capability%32)) != 0
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}

@@ -1,0 +1,125 @@
+// Package containerd writes the configuration of the containerd that a node runs.
+package containerd
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/k3join/k3join/internal/atomicfile"
+	"github.com/k3join/k3join/pkg/cri/internal/registries"
+)
+
+// Settings is all that the configuration is made from, but for the operator's
+// template and drop-ins, which are read each time.
+type Settings struct {
+	Binary      string
+	Program     string // "k3s" or "rke2"
+	AgentDir    string
+	Socket      string
+	ImageSocket string
+
+	CNIBinDirs     []string
+	CNIConfDir     string
+	PauseImage     string
+	Snapshotter    string
+	DefaultRuntime string
+	NonrootDevices bool
+	SELinux        bool
+
+	Registries *registries.Hosts
+	Host       Host
+}
+
+// Root is where containerd keeps images and containers.
+func (s Settings) Root() string { return filepath.Join(s.AgentDir, "containerd") }
+
+func (s Settings) state() string { return filepath.Dir(s.Socket) }
+
+func (s Settings) etc(name string) string {
+	return filepath.Join(s.AgentDir, "etc", "containerd", name)
+}
+
+// Check returns the error that Write would have for the settings and the
+// operator's files. It writes nothing.
+func (s Settings) Check() error {
+	// Most settings suit every release, so ask the binary for its own only if in doubt.
+	if _, err := s.render(release{Major: 2, Minor: 1}); err == nil {
+		return nil
+	}
+	known, err := s.findRelease(context.Background())
+	if err != nil {
+		return err
+	}
+	_, err = s.render(known.Release)
+	return err
+}
+
+// Write writes config.toml and the files that it refers to, and returns
+// containerd's arguments.
+func (s Settings) Write(ctx context.Context) (args []string, err error) {
+	known, err := s.findRelease(ctx)
+	if err != nil {
+		return nil, err
+	}
+	config, err := s.render(known.Release)
+	if err != nil {
+		return nil, err
+	}
+	if err := atomicfile.MkdirAll(s.Root(), 0o700); err != nil {
+		return nil, err
+	}
+	if bytes.Contains(config.text, []byte(s.cniLinks())) {
+		if err := s.linkCNIPlugins(); err != nil {
+			return nil, err
+		}
+	}
+	err = errors.Join(
+		s.rememberRelease(known),
+		s.Registries.Write(s.etc("certs.d"), s.Program),
+		atomicfile.Write(s.etc("config.toml"), config.text, 0o600), // it holds registry passwords
+	)
+	args = []string{"--config", s.etc("config.toml"), "--address", s.Socket}
+	if config.version == 2 {
+		// Templates of this version were written for a k3s that passed these.
+		args = append(args, "--root", s.Root(), "--state", s.state())
+	}
+	return args, err
+}
+
+// cniBinDir is one directory with all the CNI plugins, for containerd before 2.1
+// and for templates, which take no more than one.
+func (s Settings) cniBinDir() string {
+	switch len(s.CNIBinDirs) {
+	case 0:
+		return ""
+	case 1:
+		return s.CNIBinDirs[0]
+	default:
+		return s.cniLinks()
+	}
+}
+
+func (s Settings) cniLinks() string { return filepath.Join(s.Root(), "k3join-cni") }
+
+func (s Settings) linkCNIPlugins() error {
+	if err := errors.Join(os.RemoveAll(s.cniLinks()), os.Mkdir(s.cniLinks(), 0o755)); err != nil {
+		return err
+	}
+	for _, dir := range s.CNIBinDirs {
+		plugins, err := os.ReadDir(dir)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		for _, plugin := range plugins {
+			err := os.Symlink(filepath.Join(dir, plugin.Name()), filepath.Join(s.cniLinks(), plugin.Name()))
+			if err != nil && !errors.Is(err, fs.ErrExist) { // an earlier directory wins
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,91 @@
+package containerd
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"time"
+
+	"github.com/k3join/k3join/internal/atomicfile"
+	"github.com/k3join/k3join/internal/child"
+	"github.com/k3join/k3join/pkg/cri/internal/filestamp"
+	"github.com/k3join/k3join/pkg/fault"
+)
+
+const (
+	versionFormat  = 1
+	versionTimeout = 30 * time.Second
+)
+
+// release is a version of containerd.
+type release struct {
+	Major int `json:"major"`
+	Minor int `json:"minor"`
+}
+
+func (r release) atLeast(major, minor int) bool {
+	return r.Major > major || r.Major == major && r.Minor >= minor
+}
+
+// knownRelease spares each start a run of containerd --version.
+type knownRelease struct {
+	Format  int             `json:"format"`
+	Binary  filestamp.Stamp `json:"binary"`
+	Release release         `json:"release"`
+}
+
+func (s Settings) releaseFile() string { return filepath.Join(s.Root(), "k3join-version.json") }
+
+func (s Settings) findRelease(ctx context.Context) (knownRelease, error) {
+	stamp, err := filestamp.Of(s.Binary)
+	if err != nil {
+		return knownRelease{}, fault.New(fault.BadRuntime, "containerd", err, "install it again")
+	}
+	var known knownRelease
+	saved, err := os.ReadFile(s.releaseFile())
+	if err == nil && json.Unmarshal(saved, &known) == nil && known.Format == versionFormat && known.Binary == stamp {
+		return known, nil
+	}
+	found, err := askRelease(ctx, s.Binary)
+	if err != nil {
+		return knownRelease{}, fault.New(fault.BadRuntime, "containerd", fmt.Errorf("%s --version: %w", s.Binary, err),
+			"install containerd 1.6 or later, built for this machine")
+	}
+	return knownRelease{Format: versionFormat, Binary: stamp, Release: found}, nil
+}
+
+func (s Settings) rememberRelease(known knownRelease) error {
+	text, err := json.Marshal(known)
+	if err != nil {
+		return err
+	}
+	return atomicfile.Write(s.releaseFile(), text, 0o600)
+}
+
+func askRelease(ctx context.Context, binary string) (release, error) {
+	ctx, cancel := context.WithTimeout(ctx, versionTimeout)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, binary, "--version")
+	cmd.Env = child.Environ()
+	output, err := cmd.Output()
+	if err != nil {
+		return release{}, err
+	}
+	// Such as "containerd github.com/containerd/containerd/v2 v2.2.3 77c8424".
+	match := regexp.MustCompile(`\sv?(\d{1,4})\.(\d{1,4})\.`).FindSubmatch(output)
+	if match == nil {
+		return release{}, fmt.Errorf("no version in %.100q", output)
+	}
+	var found release
+	found.Major, _ = strconv.Atoi(string(match[1])) // both are a few digits
+	found.Minor, _ = strconv.Atoi(string(match[2]))
+	if !found.atLeast(1, 6) {
+		return release{}, fmt.Errorf("version %d.%d has no CRI v1", found.Major, found.Minor)
+	}
+	return found, nil
+}

@@ -1,0 +1,92 @@
+// Package registries turns registries.yaml into the hosts.toml files and the
+// credentials of an upstream containerd.
+package registries
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// File is the content of registries.yaml. Operators' templates use its field names.
+type File struct {
+	Mirrors map[string]Mirror `yaml:"mirrors" json:"mirrors"`
+	Configs map[string]Config `yaml:"configs" json:"configs"`
+}
+
+// Mirror says where a registry's images come from.
+type Mirror struct {
+	Endpoints List              `yaml:"endpoint" json:"endpoint"`
+	Rewrites  map[string]string `yaml:"rewrite" json:"rewrite"`
+}
+
+// Config says how to talk to a host.
+type Config struct {
+	Auth *Auth `yaml:"auth" json:"auth"`
+	TLS  *TLS  `yaml:"tls" json:"tls"`
+}
+
+// Auth holds a host's credentials.
+type Auth struct {
+	Username      string `yaml:"username" json:"username"`
+	Password      string `yaml:"password" json:"password"`
+	Auth          string `yaml:"auth" json:"auth"`
+	IdentityToken string `yaml:"identity_token" json:"identitytoken"`
+}
+
+// TLS holds a host's certificate settings.
+type TLS struct {
+	CAFile             string `yaml:"ca_file" json:"ca_file"`
+	CertFile           string `yaml:"cert_file" json:"cert_file"`
+	KeyFile            string `yaml:"key_file" json:"key_file"`
+	InsecureSkipVerify bool   `yaml:"insecure_skip_verify" json:"insecure_skip_verify"`
+}
+
+// List is a list of strings that may be written as a single one.
+type List []string
+
+// UnmarshalYAML implements yaml.Unmarshaler.
+func (l *List) UnmarshalYAML(node *yaml.Node) error {
+	if node.Kind == yaml.ScalarNode {
+		*l = List{node.Value}
+		return nil
+	}
+	return node.Decode((*[]string)(l))
+}
+
+// parse returns a warning for each unknown key. They are not errors, because k3s
+// takes a file that has them.
+func parse(text []byte) (file File, warnings []string, err error) {
+	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	decoder.KnownFields(true)
+	err = decoder.Decode(&file)
+	if mismatch, ok := errors.AsType[*yaml.TypeError](err); ok {
+		// The key is shown up to a colon: in "password:secret" it holds the secret.
+		unknownKey := regexp.MustCompile(`^(line \d+): field ([^: ]*).* not found in type`)
+		for _, problem := range mismatch.Errors {
+			match := unknownKey.FindStringSubmatch(problem)
+			if match == nil {
+				return File{}, nil, withoutValues(problem)
+			}
+			warnings = append(warnings, fmt.Sprintf("%s: the key %q means nothing there and is ignored", match[1], match[2]))
+		}
+	} else if err != nil && !errors.Is(err, io.EOF) {
+		return File{}, nil, withoutValues(err.Error())
+	}
+	var more map[string]yaml.Node
+	if err := decoder.Decode(&more); len(more) > 0 || err != nil && !errors.Is(err, io.EOF) {
+		warnings = append(warnings, "what follows the first YAML document is ignored")
+	}
+	return file, warnings, nil
+}
+
+// withoutValues drops what the YAML library quotes from the file, which may be a password.
+func withoutValues(problem string) error {
+	problem = regexp.MustCompile("(?s) `.*`| '.{2,}'| ![^! ]\\S*").ReplaceAllString(problem, "")
+	return errors.New(strings.TrimPrefix(problem, "yaml: "))
+}

@@ -78,3 +78,14 @@ func explain(address string, err error) error {
 	}
 	return fault.New(fault.NoAnswer, step, err, fix)
 }
+
+// Plain drops the local port from a network error, so that a repeated failure reads the same.
+func Plain(err error) error {
+	if errors.Is(err, context.DeadlineExceeded) {
+		return errors.New("timed out")
+	}
+	if opErr, ok := errors.AsType[*net.OpError](err); ok {
+		return opErr.Err
+	}
+	return err
+}

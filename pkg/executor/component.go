@@ -29,6 +29,8 @@ type Component struct {
 	Gate  *Gate
 	// MaxDelay caps the backoff of Run and Ready. It is 10 s if zero.
 	MaxDelay time.Duration
+	// Eager is how long that backoff stays under a second all the same.
+	Eager time.Duration
 }
 
 // supervised is a started Component.
@@ -64,7 +66,7 @@ func (s *supervised) supervise(ctx context.Context) {
 func (s *supervised) keepRunning(ctx context.Context) {
 	log := s.executor.log.WithField("component", s.Name)
 	log.Debug("starting")
-	err := retry.Loop{Log: log, Max: s.MaxDelay, Wake: &s.executor.wake}.Do(ctx, func(ctx context.Context) error {
+	err := retry.Loop{Log: log, Max: s.MaxDelay, Eager: s.Eager, Wake: &s.executor.wake}.Do(ctx, func(ctx context.Context) error {
 		s.set(Running, nil)
 		err := s.Run(ctx)
 		if err != nil && ctx.Err() == nil {
@@ -86,7 +88,7 @@ func (s *supervised) keepRunning(ctx context.Context) {
 func (s *supervised) probe(ctx context.Context) {
 	e := s.executor
 	log := e.log.WithField("gate", s.Gate.name)
-	loop := retry.Loop{Log: log, First: firstProbeDelay, Max: s.MaxDelay, Quiet: probeQuiet, Wake: &e.wake}
+	loop := retry.Loop{Log: log, First: firstProbeDelay, Max: s.MaxDelay, Eager: s.Eager, Quiet: probeQuiet, Wake: &e.wake}
 	err := loop.Do(ctx, func(ctx context.Context) error {
 		err := s.Ready(ctx)
 		if err == nil || ctx.Err() == nil {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/k3join/k3join/internal/dial"
 	"github.com/k3join/k3join/pkg/fault"
 	"github.com/k3join/k3join/pkg/token"
 )
@@ -146,7 +147,7 @@ func (c *conn) exchange(ctx context.Context, path string, header http.Header, bo
 }
 
 func (c *conn) unanswered(path string, err error) error {
-	return fault.New(fault.NoAnswer, "server", fmt.Errorf("%s did not answer %s: %w", c.server, path, plain(err)), "check the link and the server's log")
+	return fault.New(fault.NoAnswer, "server", fmt.Errorf("%s did not answer %s: %w", c.server, path, dial.Plain(err)), "check the link and the server's log")
 }
 
 func (c *conn) unusable(what string, err error) error {

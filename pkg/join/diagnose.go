@@ -1,18 +1,17 @@
 package join
 
 import (
-	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/k3join/k3join/internal/dial"
 	"github.com/k3join/k3join/internal/retry"
 	"github.com/k3join/k3join/pkg/fault"
 )
@@ -34,19 +33,8 @@ func handshakeFailure(server string, err error) error {
 	if _, notTLS := errors.AsType[tls.RecordHeaderError](err); notTLS {
 		return notSupervisor(server, nil, "it does not speak TLS")
 	}
-	return fault.New(fault.NoAnswer, "TLS", fmt.Errorf("%s accepted the connection but the handshake failed: %w", server, plain(err)),
+	return fault.New(fault.NoAnswer, "TLS", fmt.Errorf("%s accepted the connection but the handshake failed: %w", server, dial.Plain(err)),
 		"check that the server is healthy, and that a load balancer before it has a live backend")
-}
-
-// plain drops the local port from a network error, so that a repeated failure reads the same.
-func plain(err error) error {
-	if errors.Is(err, context.DeadlineExceeded) {
-		return errors.New("timed out")
-	}
-	if opErr, ok := errors.AsType[*net.OpError](err); ok {
-		return opErr.Err
-	}
-	return err
 }
 
 // notSupervisor may be given the peer's unverified certificate, which only picks the advice.

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/k3join/k3join/internal/atomicfile"
+	"github.com/k3join/k3join/internal/commas"
 	"github.com/k3join/k3join/internal/textfile"
 	"github.com/k3join/k3join/pkg/fault"
 )
@@ -31,11 +32,7 @@ func (c *Client) nodeHeaders(ips []netip.Addr) (http.Header, error) {
 	header.Set(product.header("Node-Name"), c.options.NodeName)
 	header.Set(product.header("Node-Password"), password)
 	if len(ips) > 0 {
-		texts := make([]string, len(ips))
-		for i, ip := range ips {
-			texts[i] = ip.String()
-		}
-		header.Set(product.header("Node-IP"), strings.Join(texts, ","))
+		header.Set(product.header("Node-IP"), commas.Join(ips))
 	}
 	return header, nil
 }

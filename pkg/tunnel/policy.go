@@ -1,0 +1,141 @@
+package tunnel
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// The egress modes in which a server may dial more than the kubelet and the runtime's streams.
+const (
+	ModeCluster = "cluster"
+	ModePod     = "pod"
+)
+
+const (
+	// DefaultKubeletPort holds unless the Node says otherwise.
+	DefaultKubeletPort = 10250
+	streamingPort      = 10010
+)
+
+// Rules is what a Policy knows of its node.
+type Rules struct {
+	// Mode is the server's EgressSelectorMode. An unknown one allows as little as "agent".
+	Mode        string
+	KubeletPort uint16
+	// KubeletAddress is where the kubelet listens, if that is not every address.
+	KubeletAddress netip.Addr
+	ClusterCIDRs   []netip.Prefix
+	NodeIPs        []netip.Addr
+}
+
+// Policy decides what a server may dial. The zero value allows only the runtime's streaming port.
+type Policy struct {
+	mu    sync.Mutex
+	rules Rules
+	pods  map[types.NamespacedName]podTargets
+}
+
+type podTargets struct {
+	ips       []netip.Addr
+	hostPorts []uint16
+}
+
+// SetRules replaces the rules.
+func (p *Policy) SetRules(rules Rules) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.rules = rules
+}
+
+// PutPod tells the policy of a pod on this node. Only ModePod needs them.
+func (p *Policy) PutPod(pod *corev1.Pod) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.pods == nil {
+		p.pods = map[types.NamespacedName]podTargets{}
+	}
+	p.pods[types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}] = targetsOf(pod)
+}
+
+// DeletePod forgets a pod.
+func (p *Policy) DeletePod(key types.NamespacedName) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.pods, key)
+}
+
+func targetsOf(pod *corev1.Pod) (targets podTargets) {
+	switch {
+	case pod.DeletionTimestamp != nil, pod.Status.Phase == corev1.PodSucceeded, pod.Status.Phase == corev1.PodFailed:
+		// Its address or port may already be another's.
+	case pod.Spec.HostNetwork:
+		for _, container := range pod.Spec.Containers {
+			for _, port := range container.Ports {
+				if port.Protocol == corev1.ProtocolTCP {
+					targets.hostPorts = append(targets.hostPorts, uint16(port.ContainerPort)) //nolint:gosec // the apiserver checks the range
+				}
+			}
+		}
+	default:
+		for _, podIP := range pod.Status.PodIPs {
+			if ip, err := netip.ParseAddr(podIP.IP); err == nil {
+				targets.ips = append(targets.ips, ip)
+			}
+		}
+	}
+	return targets
+}
+
+// Target returns where a server's dial goes, or an error if it is not allowed.
+func (p *Policy) Target(network, address string) (netip.AddrPort, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	// Host names are refused too: what they resolve to is not ours to vouch for.
+	target, err := netip.ParseAddrPort(address)
+	if err != nil || network != "tcp" || !p.allows(target.Addr(), target.Port()) {
+		return netip.AddrPort{}, fmt.Errorf("egress mode %q does not allow dialling %.60q", p.rules.Mode, network+"/"+address)
+	}
+	if bound := p.rules.KubeletAddress; isLocalhost(target.Addr()) && target.Port() == p.rules.KubeletPort && bound.IsValid() && !bound.IsUnspecified() {
+		return netip.AddrPortFrom(bound, target.Port()), nil
+	}
+	return target, nil
+}
+
+func (p *Policy) allows(ip netip.Addr, port uint16) bool {
+	onNode := slices.Contains(p.rules.NodeIPs, ip)
+	switch {
+	case isLocalhost(ip):
+		return port == p.rules.KubeletPort || port == streamingPort
+	case p.rules.Mode == ModeCluster:
+		return onNode || slices.ContainsFunc(p.rules.ClusterCIDRs, func(cidr netip.Prefix) bool { return cidr.Contains(ip) })
+	case p.rules.Mode == ModePod:
+		for _, pod := range p.pods {
+			if slices.Contains(pod.ips, ip) || onNode && slices.Contains(pod.hostPorts, port) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func isLocalhost(ip netip.Addr) bool {
+	return ip == netip.AddrFrom4([4]byte{127, 0, 0, 1}) || ip == netip.IPv6Loopback()
+}
+
+// dialLocal enforces the policy. It does so here because a refusal by
+// remotedialer's own authorizer would end the whole tunnel.
+func (t *Tunnels) dialLocal(ctx context.Context, network, address string) (net.Conn, error) {
+	target, err := t.options.Policy.Target(network, address)
+	if err != nil {
+		t.options.Log.Warn(err)
+		return nil, err
+	}
+	return new(net.Dialer).DialContext(ctx, network, target.String())
+}

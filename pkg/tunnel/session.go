@@ -1,0 +1,151 @@
+package tunnel
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/gorilla/websocket"
+	"github.com/rancher/remotedialer"
+
+	"github.com/k3join/k3join/internal/dial"
+	"github.com/k3join/k3join/internal/notify"
+	"github.com/k3join/k3join/pkg/fault"
+	"github.com/k3join/k3join/pkg/join"
+)
+
+const (
+	// pongWait allows for a slow link and a lost packet or two.
+	pongWait = 2500 * time.Millisecond
+	// maxSilence is the longest that a healthy server is not heard from, as it answers remotedialer's pings.
+	maxSilence = remotedialer.PingWriteInterval + pongWait
+
+	// frameBuffer holds one of io.Copy's 32 KiB writes and its header, which so go out as one frame.
+	frameBuffer = 33 << 10
+	maxFrame    = 4 << 20
+)
+
+// session is one WebSocket to a server. A nil session is a closed one.
+type session struct {
+	server string
+	conn   *watchedConn
+	socket *websocket.Conn
+	done   chan struct{}
+	err    error // why it ended; safe to read once done is closed
+	// givenUp is when watch last found it silent.
+	givenUp time.Time
+}
+
+func (t *Tunnels) connect(ctx context.Context, server string) (*session, error) {
+	secured, err := t.options.Dial(ctx, server)
+	if err != nil {
+		return nil, err
+	}
+	conn := newWatchedConn(secured)
+	dialer := websocket.Dialer{
+		NetDialTLSContext: func(context.Context, string, string) (net.Conn, error) { return conn, nil },
+		HandshakeTimeout:  remotedialer.HandshakeTimeOut,
+		WriteBufferSize:   frameBuffer,
+	}
+	stop := context.AfterFunc(ctx, func() { _ = secured.NetConn().Close() })
+	socket, response, err := dialer.DialContext(ctx, "wss://"+server+t.options.Path, nil)
+	stop()
+	if response != nil {
+		defer response.Body.Close()
+	}
+	if err != nil {
+		_ = conn.Close()
+		return nil, t.refusal(server, response, err)
+	}
+	socket.SetReadLimit(maxFrame)
+
+	s := &session{server: server, conn: conn, socket: socket, done: make(chan struct{})}
+	streams := remotedialer.NewClientSessionWithDialer(func(string, string) bool { return true }, socket, t.dialLocal)
+	go func() {
+		defer close(s.done)
+		_, s.err = streams.Serve(ctx)
+		_ = secured.NetConn().Close()
+		streams.Close()
+	}()
+	return s, nil
+}
+
+func (t *Tunnels) refusal(server string, response *http.Response, err error) error {
+	if response == nil {
+		return fault.New(fault.NoAnswer, "tunnel", fmt.Errorf("%s did not answer: %w", server, dial.Plain(err)), "check the link and the server's log")
+	}
+	if response.StatusCode == http.StatusUnauthorized {
+		return fault.New(fault.TokenRefused, "tunnel", fmt.Errorf("%s refuses the node's certificate", server), "it is replaced if there is a usable token")
+	}
+	body, _ := io.ReadAll(response.Body) // package websocket has cut it to 1 KiB
+	return join.Unavailable(server, t.options.Path, response.StatusCode, response.Header, body)
+}
+
+// watch blocks for as long as traffic proves the session healthy.
+func (s *session) watch(ctx context.Context, wake *notify.Signal) error {
+	for {
+		woken := wake.Next()
+		var dueBy time.Time // a healthy server has been heard from since
+		select {
+		case <-time.After(maxSilence - time.Since(s.conn.lastHeard())):
+			dueBy = time.Now().Add(-maxSilence)
+		case <-woken:
+			dueBy = time.Now()
+			s.ping(ctx)
+		case <-s.done:
+			return fault.New(fault.NoAnswer, "tunnel", fmt.Errorf("the connection to %s ended: %w", s.server, dial.Plain(s.err)), "")
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		if !s.conn.lastHeard().After(dueBy) && !s.conn.sending() && ctx.Err() == nil {
+			s.givenUp = time.Now()
+			return fault.New(fault.NoAnswer, "tunnel", fmt.Errorf("%s has stopped answering", s.server), "check the link and the server")
+		}
+	}
+}
+
+// ping asks for a sign of life, and gives it the time to come.
+func (s *session) ping(ctx context.Context) {
+	deadline := time.Now().Add(pongWait)
+	go s.socket.WriteControl(websocket.PingMessage, nil, deadline.Add(remotedialer.PingWaitDuration)) //nolint:errcheck // a failure shows as silence
+	select {
+	case <-time.After(time.Until(deadline)):
+	case <-s.done:
+	case <-ctx.Done():
+	}
+}
+
+// recovered reports whether a session that fell silent has been heard from again.
+func (s *session) recovered() bool {
+	if s == nil {
+		return false
+	}
+	select {
+	case <-s.done:
+		return false
+	default:
+		return s.conn.lastHeard().After(s.givenUp) && time.Since(s.conn.lastHeard()) < maxSilence
+	}
+}
+
+// close hangs up in good order.
+func (s *session) close() {
+	if s != nil {
+		_ = s.conn.NetConn().Close()
+		<-s.done
+	}
+}
+
+// abort hangs up with a reset, which unlike a FIN does not queue behind data that was lost.
+func (s *session) abort() {
+	if s == nil {
+		return
+	}
+	if tcp, ok := s.conn.NetConn().(*net.TCPConn); ok {
+		_ = tcp.SetLinger(0) // fails only if it is closed already
+	}
+	s.close()
+}

@@ -1,0 +1,159 @@
+// Package tunnel keeps a remotedialer session open to every server of a
+// cluster. Through it the apiserver reaches the kubelet, for logs, exec, attach
+// and port-forward, without any port of the node being reachable.
+package tunnel
+
+import (
+	"context"
+	"crypto/tls"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/k3join/k3join/internal/notify"
+	"github.com/k3join/k3join/pkg/fault"
+)
+
+// listHeadStart is how long after the start a saved server list is taken on trust.
+const listHeadStart = time.Second
+
+// Options configures Tunnels. Only OnChange may be left out.
+type Options struct {
+	// Path is the server's connect endpoint, such as /v1-k3s/connect.
+	Path string
+	// Dial returns a connection to a verified server, on which the kubelet's certificate has been presented.
+	Dial func(ctx context.Context, address string) (*tls.Conn, error)
+	// Fallback is the configured server. It gets a tunnel whenever no listed server has one.
+	Fallback string
+	Policy   *Policy
+	// OnChange is told when a tunnel comes up, goes down, or fails for a new kind of cause.
+	OnChange func(Status)
+	Log      logrus.FieldLogger
+}
+
+// Status is the state of the tunnel to one server.
+type Status struct {
+	Server    string      `json:"server"`
+	Up        bool        `json:"up"`
+	Since     time.Time   `json:"since"`
+	LastError string      `json:"lastError,omitempty"`
+	Cause     fault.Cause `json:"cause,omitempty"` // of LastError
+}
+
+// Tunnels is the set of a node's tunnels.
+type Tunnels struct {
+	options Options
+	wake    notify.Signal
+	changed notify.Signal
+
+	mu      sync.Mutex // guards the rest
+	servers []string
+	status  map[string]Status
+}
+
+// New returns Tunnels that Run will open.
+func New(options Options) *Tunnels {
+	return &Tunnels{options: options, status: map[string]Status{}}
+}
+
+// SetServers replaces the list of servers, each a host and port.
+func (t *Tunnels) SetServers(servers []string) {
+	t.mu.Lock()
+	t.servers = slices.Clone(servers)
+	t.mu.Unlock()
+	t.changed.Fire()
+}
+
+// Wake redials the tunnels that are down and tests those that are up, as is due when a link or address changes.
+func (t *Tunnels) Wake() { t.wake.Fire() }
+
+// Status returns the state of each tunnel that has been tried, sorted by server.
+func (t *Tunnels) Status() []Status {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.SortedFunc(maps.Values(t.status), func(a, b Status) int { return strings.Compare(a.Server, b.Server) })
+}
+
+// Run keeps the tunnels open, following SetServers, until ctx ends.
+func (t *Tunnels) Run(ctx context.Context) error {
+	open := map[string]func(){} // each ends its tunnel and waits for that
+	defer func() {
+		for _, stop := range open {
+			stop()
+		}
+	}()
+	headStart := time.After(listHeadStart)
+	for {
+		changed := t.changed.Next()
+		wanted := t.wanted(headStart != nil)
+		for _, server := range wanted {
+			if open[server] == nil {
+				open[server] = t.start(ctx, server)
+			}
+		}
+		for server, stop := range open {
+			if !slices.Contains(wanted, server) {
+				stop()
+				delete(open, server)
+			}
+		}
+		select {
+		case <-changed:
+		case <-headStart:
+			headStart = nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// wanted adds the fallback while no listed server is up, since the list may be
+// stale. Otherwise it would only be a second tunnel to one of them.
+func (t *Tunnels) wanted(starting bool) []string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	anyUp := slices.ContainsFunc(t.servers, func(server string) bool { return t.status[server].Up })
+	if anyUp || starting && len(t.servers) > 0 && !t.status[t.options.Fallback].Up {
+		return t.servers
+	}
+	return append(slices.Clone(t.servers), t.options.Fallback)
+}
+
+func (t *Tunnels) start(ctx context.Context, server string) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { t.keepOpen(ctx, server) })
+	return func() {
+		cancel()
+		running.Wait()
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		delete(t.status, server)
+	}
+}
+
+// report records that the tunnel to server is up, or why it is not.
+func (t *Tunnels) report(server string, err error) {
+	status := Status{Server: server, Up: err == nil, Since: time.Now()}
+	if err != nil {
+		status.LastError, status.Cause = err.Error(), fault.CauseOf(err)
+	}
+	t.mu.Lock()
+	before, known := t.status[server]
+	if known && before.Up == status.Up {
+		status.Since = before.Since
+	}
+	t.status[server] = status
+	t.mu.Unlock()
+
+	if !known || before.Cause != status.Cause {
+		t.changed.Fire()
+		if t.options.OnChange != nil {
+			t.options.OnChange(status)
+		}
+	}
+}

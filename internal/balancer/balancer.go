@@ -1,0 +1,151 @@
+// Package balancer gives the kubelet and kube-proxy one loopback address for
+// all of a cluster's servers. It forwards TCP to one server at a time, and
+// moves on when that one fails. It never sees inside TLS.
+package balancer
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/k3join/k3join/internal/dial"
+)
+
+// headStart is how long a better server has to answer before the next is tried as well.
+const headStart = 300 * time.Millisecond
+
+// health orders servers, best first.
+type health int
+
+const (
+	up health = iota - 1
+	unknown
+	down
+)
+
+// Balancer chooses among servers, each a host and port.
+type Balancer struct {
+	configured string // always tried, whatever the list says
+	stateFile  string
+	dial       dial.Func
+	log        logrus.FieldLogger
+
+	mu      sync.Mutex // guards the rest
+	servers []string
+	health  map[string]health
+	active  string
+	conns   map[*trackedConn]struct{}
+}
+
+// New returns a balancer that starts from the server list saved in stateFile.
+func New(configured, stateFile string, dial dial.Func, log logrus.FieldLogger) *Balancer {
+	return &Balancer{
+		configured: configured, stateFile: stateFile, dial: dial, log: log,
+		servers: readState(stateFile, configured), health: map[string]health{}, conns: map[*trackedConn]struct{}{},
+	}
+}
+
+// Servers returns the list.
+func (b *Balancer) Servers() []string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.servers
+}
+
+// SetServers replaces and saves the list, and closes connections to servers that have left it.
+func (b *Balancer) SetServers(servers []string) error {
+	servers = slices.Compact(slices.Sorted(slices.Values(servers)))
+	gone := func(server string) bool { return server != b.configured && !slices.Contains(servers, server) }
+	b.mu.Lock()
+	b.servers = servers
+	maps.DeleteFunc(b.health, func(server string, _ health) bool { return gone(server) })
+	if gone(b.active) {
+		b.active = ""
+	}
+	b.mu.Unlock()
+	b.disconnect(gone)
+	return writeState(b.stateFile, b.configured, servers)
+}
+
+// SetHealth records whether a server is up. Connections to one that has gone down
+// are closed, so that their owners redial now and not after a timeout of their own.
+func (b *Balancer) SetHealth(server string, isUp bool) {
+	b.mu.Lock()
+	before := b.health[server]
+	b.health[server] = down
+	if isUp {
+		b.health[server] = up
+	}
+	b.mu.Unlock()
+	if !isUp && before != down {
+		// The configured name may stand for any server, but not for one that was never up.
+		b.disconnect(func(to string) bool { return to == server || to == b.configured && before == up })
+	}
+}
+
+// Reconnect closes every connection, so that its owner redials with the credentials that it has now.
+func (b *Balancer) Reconnect() { b.disconnect(func(string) bool { return true }) }
+
+// Candidates returns the servers to try, best first.
+func (b *Balancer) Candidates() []string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	candidates := slices.Clone(b.servers)
+	if !slices.Contains(candidates, b.configured) {
+		candidates = slices.Insert(candidates, 0, b.configured)
+	}
+	// Of equals the active server comes first, then the configured one, which spreads a fleet as its operator chose.
+	rank := map[string]int{b.configured: 1}
+	rank[b.active] = 2
+	slices.SortStableFunc(candidates, func(x, y string) int {
+		return cmp.Or(cmp.Compare(b.health[x], b.health[y]), cmp.Compare(rank[y], rank[x]))
+	})
+	return candidates
+}
+
+// Dial connects to the best server that answers, and returns its address too.
+func (b *Balancer) Dial(ctx context.Context) (net.Conn, string, error) {
+	conn, server, err := dial.Race(ctx, b.Candidates(), headStart, b.dial)
+	if err != nil {
+		return nil, "", err
+	}
+	tracked := &trackedConn{Conn: conn, server: server, balancer: b}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.conns[tracked] = struct{}{}
+	if b.active != server && b.active != "" {
+		b.log.Infof("new connections go to %s", server)
+	}
+	b.active = server
+	return tracked, server, nil
+}
+
+func (b *Balancer) disconnect(from func(server string) bool) {
+	b.mu.Lock()
+	conns := slices.Collect(maps.Keys(b.conns))
+	b.mu.Unlock()
+	for _, conn := range conns {
+		if from(conn.server) {
+			_ = conn.Close()
+		}
+	}
+}
+
+type trackedConn struct {
+	net.Conn
+	server   string
+	balancer *Balancer
+}
+
+func (c *trackedConn) Close() error {
+	c.balancer.mu.Lock()
+	delete(c.balancer.conns, c)
+	c.balancer.mu.Unlock()
+	return c.Conn.Close()
+}

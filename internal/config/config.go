@@ -1,0 +1,134 @@
+// Package config is what the operator wrote: flags, variables and config files,
+// merged as `k3s agent` merges them. What is discovered lives elsewhere.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/k3join/k3join/internal/textfile"
+	"github.com/k3join/k3join/internal/typed"
+	"github.com/k3join/k3join/pkg/fault"
+	"github.com/k3join/k3join/pkg/join"
+	"github.com/k3join/k3join/pkg/token"
+)
+
+// RunDir holds what means nothing after a reboot, for root alone.
+const RunDir = "/run/k3join"
+
+// Config is a node's settings, checked and with defaults filled in. The table in options.go describes them.
+type Config struct {
+	Product join.Product
+	// ProductGuessed means that nothing on the node names the product, so the server's certificate decides.
+	ProductGuessed bool
+
+	Server                  *url.URL // nil if none was given
+	Proxy                   *url.URL
+	CAHash, CAFile          string
+	TrustOnFirstUse         bool
+	JoinTimeout             time.Duration
+	LBServerPort            uint16
+	DisableAPIServerLB      bool
+	ConfigFile              string
+	DataDir, BinDir         string
+	PreferBundledBin        bool
+	NodePasswordFile        string
+	NodeName                string
+	WithNodeID              bool
+	NodeLabels              map[string]string
+	NodeTaints              []corev1.Taint
+	NodeIPs, ExternalIPs    []netip.Addr
+	InternalDNS             []string
+	ExternalDNS             []string
+	BindAddress             netip.Addr
+	ResolvConf              string
+	FlannelIface            string
+	FlannelConf             string
+	FlannelCNIConf          string
+	KubeletArgs             []string
+	KubeProxyArgs           []string
+	ProtectKernelDefaults   bool
+	CredentialProviderDir   string
+	CredentialProviderFile  string
+	RuntimeEndpoint         string
+	ImageEndpoint           string
+	Docker                  bool
+	DefaultRuntime          string
+	PauseImage, Snapshotter string
+	RegistriesFile          string
+	DisableDefaultEndpoint  bool
+	AirgapExtraRegistries   []string
+	NonrootDevices, SELinux bool
+	Debug                   bool
+	Verbosity               uint16
+	VModule                 string
+	LogFile, LogFormat      string
+	AlsoLogToStderr         bool
+	EnablePprof             bool
+
+	// Args and Env are the settings as given, less secrets, for the Node's annotations.
+	Args []string
+	Env  map[string]string
+	// Warnings are about what was given but is not used.
+	Warnings []string
+
+	token     *token.Token
+	tokenFile string
+}
+
+// AgentDir returns the directory of the node's credentials and state.
+func (c *Config) AgentDir() string { return filepath.Join(c.DataDir, "agent") }
+
+// SearchPath returns the directories in which the node's programs are looked for, in order.
+func (c *Config) SearchPath() []string {
+	own := []string{c.BinDir, filepath.Join(c.DataDir, "data", "cni")}
+	bundled := []string{filepath.Join(c.BinDir, "aux"), filepath.Join(c.DataDir, "data", "current", "bin", "aux")}
+	// A relative entry would make root run whatever is in the working directory.
+	host := slices.DeleteFunc(filepath.SplitList(os.Getenv("PATH")), func(dir string) bool { return !filepath.IsAbs(dir) })
+	if c.PreferBundledBin {
+		return slices.Concat(own, bundled, host)
+	}
+	return slices.Concat(own, host, bundled)
+}
+
+// RequireServer returns an error if no server was given.
+func (c *Config) RequireServer() error {
+	if c.Server == nil {
+		return fault.New(fault.BadInput, "server", errors.New("none is given"), "set --server, "+c.Product.Variable("URL")+" or server in "+c.ConfigFile)
+	}
+	return nil
+}
+
+// Token returns the token, reading the token file anew if there is one.
+// The error wraps join.ErrNoToken if that file is missing or empty, and so may yet come.
+func (c *Config) Token() (token.Token, error) {
+	if c.tokenFile == "" {
+		if c.token == nil {
+			return token.Token{}, fault.New(fault.BadInput, "token", errors.New("none is given"), "set --token, --token-file or "+c.Product.Variable("TOKEN"))
+		}
+		return *c.token, nil
+	}
+	text, err := textfile.Read(c.tokenFile)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && typed.Clean(string(text)) == "" {
+		return token.Token{}, fault.New(fault.BadInput, "token", fmt.Errorf("there is %w in %s yet", join.ErrNoToken, c.tokenFile), "write the token to that file")
+	}
+	var parsed token.Token
+	if err == nil {
+		parsed, err = token.Parse(string(text))
+	}
+	if err != nil {
+		return token.Token{}, fault.New(fault.BadInput, "token from "+c.tokenFile, err, copyToken)
+	}
+	return parsed, nil
+}
+
+const copyToken = "copy the whole token again"

@@ -1,0 +1,164 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/k3join/k3join/internal/textfile"
+	"github.com/k3join/k3join/pkg/fault"
+	"github.com/k3join/k3join/pkg/join"
+)
+
+const quoteIt = "put the value in quotes"
+
+// keyLike tells a misspelt key, which may be shown, from a line that may hold the token.
+var keyLike = regexp.MustCompile(`^[\w .-]{1,40}$`)
+
+// readFiles merges the config file and its drop-ins, either of which may be missing.
+func (c *Config) readFiles(main string) (map[string][]given, error) {
+	paths := []string{main}
+	entries, err := os.ReadDir(main + ".d")
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fault.New(fault.BadInput, "config", err, "")
+	}
+	for _, entry := range entries {
+		if extension := strings.ToLower(filepath.Ext(entry.Name())); !entry.IsDir() && (extension == ".yaml" || extension == ".yml") {
+			paths = append(paths, filepath.Join(main+".d", entry.Name()))
+		}
+	}
+	merged := map[string][]given{}
+	for _, path := range paths {
+		text, err := textfile.Read(path)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err == nil {
+			err = c.mergeFile(merged, path, text)
+		}
+		if err != nil {
+			return nil, fault.New(fault.BadInput, "config "+path, err, "")
+		}
+	}
+	return merged, nil
+}
+
+// mergeFile reads values as the text that was typed, so that a token such as 0123 or 1e3 stays what it is.
+func (c *Config) mergeFile(merged map[string][]given, path string, text []byte) error {
+	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	for {
+		var document yaml.Node
+		switch err := decoder.Decode(&document); {
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil && strings.Contains(err.Error(), "unknown anchor"): // that error quotes the value
+			return errors.New("a value starts with *; " + quoteIt)
+		case err != nil:
+			return err
+		}
+		root := document.Content[0]
+		if root.Tag == "!!null" {
+			continue
+		}
+		if root.Kind != yaml.MappingNode {
+			return fmt.Errorf(`line %d is not "key: value", with a space after the colon`, root.Line)
+		}
+		for pair := range slices.Chunk(root.Content, 2) {
+			if err := c.mergeKey(merged, path, pair[0], pair[1]); err != nil {
+				return fmt.Errorf("line %d: %w", pair[0].Line, err)
+			}
+		}
+	}
+}
+
+func (c *Config) mergeKey(merged map[string][]given, path string, key, value *yaml.Node) error {
+	name, appends := strings.CutSuffix(key.Value, "+")
+	options := c.options()
+	i := slices.IndexFunc(options, func(o option) bool { return name != "" && (o.name == name || o.short == name) })
+	if i < 0 {
+		err := unknownKey(name, options)
+		if c.Product == join.RKE2 { // which only warns, so its users' files may hold anything
+			c.Warnings = append(c.Warnings, fmt.Sprintf("config %s: line %d is not used: %v", path, key.Line, err))
+			return nil
+		}
+		return err
+	}
+	name = options[i].name
+	if !appends {
+		merged[name] = nil
+	}
+	items := []*yaml.Node{resolved(value)}
+	if items[0].Kind == yaml.SequenceNode {
+		items = items[0].Content
+	}
+	for _, item := range items {
+		text, err := scalar(resolved(item))
+		if err != nil {
+			return fmt.Errorf("%s %w", name, err)
+		}
+		merged[name] = append(merged[name], given{text, fmt.Sprintf("%s line %d", path, item.Line)})
+	}
+	return nil
+}
+
+func resolved(node *yaml.Node) *yaml.Node {
+	if node.Kind == yaml.AliasNode {
+		return node.Alias
+	}
+	return node
+}
+
+func scalar(node *yaml.Node) (string, error) {
+	switch {
+	case node.Kind != yaml.ScalarNode:
+		return "", errors.New(`takes text or a list of texts; write a pair as "key=value"`)
+	case !strings.HasPrefix(node.Tag, "!!"), node.Anchor != "" && node.Value == "":
+		return "", errors.New("starts with ! or &, which YAML does not read as text; " + quoteIt)
+	case node.Tag == "!!null":
+		return "", nil
+	}
+	return node.Value, nil
+}
+
+func unknownKey(key string, options []option) error {
+	if !keyLike.MatchString(key) {
+		return errors.New("its key is not a setting")
+	}
+	typed := strings.ToLower(strings.TrimLeft(key, "-"))
+	away := func(o option) int { // K3S_URL is no distance from server
+		if strings.EqualFold(typed, o.variable(join.K3s)) {
+			return 0
+		}
+		return editDistance(typed, o.name)
+	}
+	nearest := slices.MinFunc(options, func(a, b option) int { return away(a) - away(b) })
+	return fmt.Errorf("%q is not a setting of an agent; the nearest is %q", key, nearest.name)
+}
+
+// editDistance counts the insertions, deletions and replacements that turn a into b.
+func editDistance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0] = i + 1
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j+1]+1, row[j]+1)
+		}
+	}
+	return row[len(b)]
+}

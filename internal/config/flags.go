@@ -1,0 +1,139 @@
+package config
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/k3join/k3join/pkg/join"
+	"github.com/k3join/k3join/pkg/token"
+)
+
+// given is one value of an option, with where it came from.
+type given struct{ text, source string }
+
+// Flags is what the command line said. Load merges it with the other sources.
+type Flags struct {
+	sets  []*pflag.FlagSet // one for each topic
+	given map[string][]given
+}
+
+// NewFlags returns the flags of every setting.
+func NewFlags() *Flags {
+	f := &Flags{given: map[string][]given{}}
+	for _, topic := range new(Config).topics() {
+		set := pflag.NewFlagSet(topic.title, pflag.ContinueOnError)
+		set.SortFlags = false
+		for _, o := range topic.options {
+			flag := set.VarPF(recorder{f, o}, o.name, o.short, o.help())
+			flag.Hidden = topic.title == ""
+			if o.parser.toggles {
+				flag.NoOptDefVal = "true"
+			}
+		}
+		f.sets = append(f.sets, set)
+	}
+	return f
+}
+
+// AddTo adds the flags to a command's.
+func (f *Flags) AddTo(command *pflag.FlagSet) {
+	for _, set := range f.sets {
+		command.AddFlagSet(set)
+	}
+}
+
+// Usage returns the flags' help, by topic.
+func (f *Flags) Usage() string {
+	var help strings.Builder
+	for _, set := range f.sets {
+		if set.HasAvailableFlags() {
+			fmt.Fprintf(&help, "\n%s:\n%s", set.Name(), set.FlagUsagesWrapped(120))
+		}
+	}
+	return help.String()
+}
+
+func (o option) help() string {
+	help := o.usage
+	if o.parser.repeats {
+		help += "; may be repeated"
+	}
+	if o.value != "" {
+		help += " (default " + o.defaultFor(join.K3s) + ")"
+	}
+	if variable := o.variable(join.K3s); variable != "" {
+		help += " [$" + variable + "]"
+	}
+	return help
+}
+
+func (o option) defaultFor(product join.Product) string {
+	return strings.ReplaceAll(o.value, "<product>", string(product))
+}
+
+func (o option) variable(product join.Product) string {
+	switch {
+	case o.own:
+		return "K3JOIN_" + strings.ToUpper(strings.ReplaceAll(o.name, "-", "_"))
+	case o.env != "":
+		return product.Variable(o.env)
+	}
+	return ""
+}
+
+// recorder only notes a flag's text: pflag would quote a bad value, even a token, in its error.
+type recorder struct {
+	flags  *Flags
+	option option
+}
+
+func (r recorder) Set(text string) error {
+	name := r.option.name
+	r.flags.given[name] = append(r.flags.given[name], given{text, "--" + name})
+	return nil
+}
+
+func (r recorder) String() string { return "" }
+
+func (r recorder) Type() string {
+	if r.option.parser.toggles {
+		return "bool"
+	}
+	return "string"
+}
+
+// SecretSpans returns, for each argument, the offset from which it is a secret, or -1.
+func SecretSpans(args []string) []int {
+	var names []string
+	for _, o := range new(Config).options() {
+		if o.secret {
+			names = append(names, "--"+o.name)
+			if o.short != "" {
+				names = append(names, "-"+o.short)
+			}
+		}
+	}
+	spans := slices.Repeat([]int{-1}, len(args))
+	for i, arg := range args {
+		for _, name := range names {
+			isShort := !strings.HasPrefix(name, "--")
+			switch {
+			case arg == name && i+1 < len(args):
+				spans[i+1] = 0
+			case spans[i] < 0 && (strings.HasPrefix(arg, name+"=") || isShort && arg != name && strings.HasPrefix(arg, name)):
+				spans[i] = len(name) + strings.Count(arg[len(name):len(name)+1], "=")
+			}
+		}
+	}
+	return spans
+}
+
+func (o option) shown(text string) string {
+	if o.secret {
+		return token.Redacted
+	}
+	return text
+}

@@ -1,0 +1,139 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/net/http/httpproxy"
+
+	"github.com/k3join/k3join/internal/typed"
+	"github.com/k3join/k3join/pkg/fault"
+	"github.com/k3join/k3join/pkg/join"
+)
+
+// Load merges the settings. The command line beats the config files, which beat
+// the environment; the values of a list add up. It makes no network call.
+func (f *Flags) Load() (*Config, error) {
+	product, err := f.namedProduct()
+	if err != nil {
+		return nil, err
+	}
+	c, err := f.LoadAs(cmp.Or(product, join.K3s))
+	if err != nil {
+		return nil, err
+	}
+	if product == "" && c.Server != nil && c.Server.Port() == "9345" {
+		if c, err = f.LoadAs(join.RKE2); err != nil {
+			return nil, err
+		}
+	}
+	c.ProductGuessed = product == ""
+	return c, nil
+}
+
+// LoadAs is Load for a known product.
+func (f *Flags) LoadAs(product join.Product) (*Config, error) {
+	c := &Config{Product: product, NodeLabels: map[string]string{}, Args: []string{"agent"}, Env: map[string]string{}}
+	// Here alone the variable beats the flag, as in k3s.
+	configFile := cmp.Or(getenv(product.Variable("CONFIG_FILE")), f.last("config"), filepath.Join(product.ConfigDir(), "config.yaml"))
+	fromFiles, err := c.readFiles(configFile)
+	if err != nil {
+		return nil, err
+	}
+	for _, o := range c.options() {
+		if err := c.apply(o, slices.Concat(fromFiles[o.name], f.given[o.name])); err != nil {
+			return nil, err
+		}
+	}
+	c.ConfigFile = configFile
+	c.BinDir = cmp.Or(c.BinDir, filepath.Join(c.DataDir, "k3join", "bin"))
+	if c.NodePasswordFile == "" {
+		c.NodePasswordFile = "/etc/rancher/node/password"
+		if os.Geteuid() != 0 { // as `enroll` may run; the agent moves the file to its place
+			c.NodePasswordFile = filepath.Join(c.AgentDir(), join.PortablePasswordFile)
+		}
+	}
+	if err := c.checkNodeIPs(); err != nil {
+		return nil, err
+	}
+	return c, c.findProxy()
+}
+
+func (c *Config) options() (all []option) {
+	for _, topic := range c.topics() {
+		all = append(all, topic.options...)
+	}
+	return all
+}
+
+// apply sets one option from its values in the files and on the command line, or else its variable or default.
+func (c *Config) apply(o option, values []given) error {
+	for i := range values {
+		values[i].text = typed.Clean(values[i].text)
+	}
+	// An empty value is what a template leaves of a variable that was not set.
+	values = slices.DeleteFunc(values, func(v given) bool { return v.text == "" })
+	for _, v := range values {
+		c.Args = append(c.Args, "--"+o.name, o.shown(v.text))
+	}
+	variable := o.variable(c.Product)
+	if text := getenv(variable); text != "" {
+		c.Env[variable] = o.shown(text)
+		values = slices.Insert(values, 0, given{text, variable})
+	}
+	if len(values) == 0 && o.value != "" {
+		values = []given{{o.defaultFor(c.Product), "the default"}}
+	}
+	if !o.parser.repeats && len(values) > 1 {
+		values = values[len(values)-1:]
+	}
+	for _, v := range values {
+		if err := o.parser.set(v.text); err != nil {
+			return fault.New(fault.BadInput, o.name+" from "+v.source, err, "")
+		}
+	}
+	return nil
+}
+
+func (f *Flags) last(name string) string {
+	if values := f.given[name]; len(values) > 0 {
+		return typed.Clean(values[len(values)-1].text)
+	}
+	return ""
+}
+
+func getenv(name string) string { return typed.Clean(os.Getenv(name)) }
+
+func (c *Config) checkNodeIPs() error {
+	if ips := c.NodeIPs; len(ips) > 2 || len(ips) == 2 && ips[0].Is4() == ips[1].Is4() {
+		return fault.New(fault.BadInput, "node-ip", fmt.Errorf("%v has more than one address of a family", ips), "give at most one IPv4 and one IPv6 address")
+	}
+	return nil
+}
+
+// findProxy decides once, by the server's URL, for all servers.
+func (c *Config) findProxy() error {
+	allowed, _ := parseBool(getenv(c.Product.Variable("AGENT_HTTP_PROXY_ALLOWED")))
+	if !allowed || c.Server == nil {
+		return nil
+	}
+	settings := httpproxy.FromEnvironment()
+	settings.HTTPSProxy = typed.Clean(settings.HTTPSProxy)
+	// Package httpproxy skips a URL that it cannot parse, and we would then go around the proxy.
+	named := settings.HTTPSProxy
+	if !strings.Contains(named, "://") {
+		named = "http://" + named
+	}
+	if parsed, err := url.Parse(named); err != nil || !slices.Contains([]string{"http", "https", "socks5", "socks5h"}, parsed.Scheme) {
+		return fault.New(fault.BadInput, "HTTPS_PROXY", errors.New("it is not an http, https or socks5 URL"), "percent-encode special characters in its password")
+	}
+	var err error
+	c.Proxy, err = settings.ProxyFunc()(c.Server)
+	return err
+}

@@ -1,0 +1,19 @@
+package child
+
+import (
+	"fmt"
+	"os/exec"
+	"path/filepath"
+
+	"github.com/k3join/k3join/pkg/fault"
+)
+
+// Find returns the path of the first executable of that name in dirs.
+func Find(name string, dirs []string) (string, error) {
+	for _, dir := range dirs {
+		if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil {
+			return path, nil
+		}
+	}
+	return "", fault.New(fault.BadRuntime, "programs", fmt.Errorf("%s is neither in --bin-dir nor on PATH", name), "install it, or name its directory with --bin-dir")
+}

@@ -1,0 +1,65 @@
+// Package host finds out about the machine, and prepares its kernel for a node.
+package host
+
+import (
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/k3join/k3join/internal/atomicfile"
+	"github.com/k3join/k3join/internal/textfile"
+)
+
+// NodeID returns the ID for --with-node-id, making and saving one on first use.
+func NodeID(path string) (string, error) {
+	text, err := textfile.Read(path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return "", err
+	}
+	if id := strings.Trim(string(text), " \t\r\n\x00"); id != "" {
+		return id, nil
+	}
+	random := make([]byte, 4)
+	_, _ = rand.Read(random) // never fails
+	id := hex.EncodeToString(random)
+	return id, atomicfile.Write(path, []byte(id+"\n"), 0o644)
+}
+
+// IsDefaultName reports whether name is one that a distribution's image comes with, and so one that other machines have too.
+func IsDefaultName(name string) bool {
+	short, _, _ := strings.Cut(name, ".")
+	return slices.Contains([]string{"localhost", "raspberrypi", "ubuntu", "debian", "fedora", "alpine", "archlinux", "dietpi", "linux"}, short)
+}
+
+// InMemory reports whether path is, or would be, on a file system that a reboot empties.
+func InMemory(path string) bool {
+	var stat unix.Statfs_t
+	if err := unix.Statfs(path, &stat); err != nil {
+		return path != "/" && InMemory(filepath.Dir(path))
+	}
+	kind := uint32(stat.Type) //nolint:gosec // its width differs by architecture
+	return kind == unix.TMPFS_MAGIC || kind == unix.RAMFS_MAGIC
+}
+
+// HardwareID returns the firmware's serial for this machine, or "". Unlike /etc/machine-id, a copy of the disk does not carry it.
+func HardwareID() string {
+	for _, path := range []string{"/sys/class/dmi/id/product_uuid", "/sys/firmware/devicetree/base/serial-number"} {
+		if text, err := os.ReadFile(path); err == nil {
+			return strings.Trim(string(text), "\n\x00")
+		}
+	}
+	return ""
+}
+
+// BootID returns the ID that the kernel drew at this boot, or "".
+func BootID() string {
+	text, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return strings.TrimSpace(string(text))
+}

@@ -1,0 +1,113 @@
+package kubelet
+
+import (
+	"maps"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/k3join/k3join/internal/commas"
+)
+
+// Args returns the kubelet's arguments.
+func (s Settings) Args() []string {
+	args := s.commonArgs(s.Kubeconfig)
+	args["config-dir"] = dropInDir(s.Config.AgentDir())
+	args["read-only-port"] = "0"
+	if len(s.Config.NodeLabels) > 0 {
+		args["node-labels"] = labels.Set(s.Config.NodeLabels).String()
+	}
+	if !s.Cluster.DisableCCM {
+		args["cloud-provider"] = "external"
+	}
+	// Another cloud controller may not know both addresses, and the kubelet would then fail.
+	if len(s.NodeIPs) == 1 || len(s.NodeIPs) > 1 && !s.Cluster.DisableCCM {
+		args["node-ip"] = commas.Join(s.NodeIPs)
+	}
+	if strings.Contains(s.RuntimeEndpoint, "containerd") {
+		args["containerd"] = strings.TrimPrefix(s.RuntimeEndpoint, "unix://") // for cAdvisor
+	}
+	if s.Cgroups.InContainer {
+		args["runtime-cgroups"] = s.ownCgroup()
+	}
+	if dir, file := s.Config.CredentialProviderDir, s.Config.CredentialProviderFile; exists(dir) && exists(file) {
+		args["image-credential-provider-bin-dir"] = dir
+		args["image-credential-provider-config"] = file
+	}
+	extra := slices.DeleteFunc(slices.Clone(s.Config.KubeletArgs), func(arg string) bool {
+		name, _ := splitArg(arg)
+		return name == "config" || name == "config-dir" // WriteConfig makes these drop-ins
+	})
+	return merge(args, extra)
+}
+
+// ProxyArgs returns kube-proxy's arguments.
+func (s Settings) ProxyArgs() []string {
+	args := s.commonArgs(s.ProxyKubeconfig)
+	args["proxy-mode"] = "iptables"
+	args["cluster-cidr"] = commas.Join(s.Cluster.ClusterCIDRs)
+	args["healthz-bind-address"] = s.loopback()
+	// The agent sets these sysctls itself.
+	args["conntrack-max-per-core"] = "0"
+	args["conntrack-tcp-timeout-established"] = "0s"
+	args["conntrack-tcp-timeout-close-wait"] = "0s"
+	return merge(args, s.Config.KubeProxyArgs)
+}
+
+func (s Settings) commonArgs(kubeconfig string) map[string]string {
+	args := map[string]string{"kubeconfig": kubeconfig, "hostname-override": s.NodeName}
+	if s.Config.Verbosity > 0 {
+		args["v"] = strconv.Itoa(int(s.Config.Verbosity))
+	}
+	if s.Config.VModule != "" {
+		args["vmodule"] = s.Config.VModule
+	}
+	return args
+}
+
+func (s Settings) ownCgroup() string { return "/" + string(s.Config.Product) }
+
+// merge applies the operator's arguments: name=value replaces our own,
+// name+=value comes after it, and name-=value before it.
+func merge(own map[string]string, extra []string) (args []string) {
+	values := map[string][]string{}
+	for _, arg := range extra {
+		spelt, value := splitArg(arg)
+		name := strings.TrimRight(spelt, "+-")
+		if standard, has := own[name]; has && name != spelt && values[name] == nil {
+			values[name] = []string{standard}
+		}
+		if strings.HasSuffix(spelt, "-") {
+			values[name] = slices.Insert(values[name], 0, value)
+		} else {
+			values[name] = append(values[name], value)
+		}
+	}
+	for name, standard := range own {
+		if values[name] == nil {
+			values[name] = []string{standard}
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		for _, value := range values[name] {
+			args = append(args, "--"+name+"="+value)
+		}
+	}
+	return args
+}
+
+func splitArg(arg string) (name, value string) {
+	name, value, hasValue := strings.Cut(arg, "=")
+	if !hasValue {
+		value = "true"
+	}
+	return name, value
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}

@@ -1,0 +1,172 @@
+package kubelet
+
+import (
+	"errors"
+	"io/fs"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/k3join/k3join/internal/atomicfile"
+	"github.com/k3join/k3join/internal/textfile"
+	"github.com/k3join/k3join/pkg/fault"
+	"github.com/k3join/k3join/pkg/join"
+)
+
+// The kubelet merges its drop-ins in the order of their names.
+const (
+	copiedFile = "10-cli-config.conf"
+	copiedDir  = "20-cli-config-dir"
+)
+
+func defaultsFile(product join.Product) string { return "00-" + string(product) + "-defaults.conf" }
+
+// configuration has the fields of a KubeletConfiguration in which k3s differs from upstream.
+type configuration struct {
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+
+	Address            string `json:"address"`
+	HealthzBindAddress string `json:"healthzBindAddress"`
+	TLSCertFile        string `json:"tlsCertFile"`
+	TLSPrivateKeyFile  string `json:"tlsPrivateKeyFile"`
+	Authentication     struct {
+		Anonymous enabled `json:"anonymous"`
+		Webhook   enabled `json:"webhook"`
+		X509      struct {
+			ClientCAFile string `json:"clientCAFile"`
+		} `json:"x509"`
+	} `json:"authentication"`
+	Authorization struct {
+		Mode string `json:"mode"`
+	} `json:"authorization"`
+
+	ClusterDNS    []netip.Addr `json:"clusterDNS,omitempty"`
+	ClusterDomain string       `json:"clusterDomain"`
+	ResolvConf    string       `json:"resolvConf"`
+
+	ContainerRuntimeEndpoint string `json:"containerRuntimeEndpoint"`
+	ImageServiceEndpoint     string `json:"imageServiceEndpoint,omitempty"`
+	SerializeImagePulls      bool   `json:"serializeImagePulls"`
+	CgroupDriver             string `json:"cgroupDriver"`
+	KubeletCgroups           string `json:"kubeletCgroups,omitempty"`
+	CPUCFSQuota              bool   `json:"cpuCFSQuota"`
+	FailCgroupV1             bool   `json:"failCgroupV1"`
+	FailSwapOn               bool   `json:"failSwapOn"`
+
+	EvictionHard           map[string]string `json:"evictionHard"`
+	EvictionMinimumReclaim map[string]string `json:"evictionMinimumReclaim"`
+	StaticPodPath          string            `json:"staticPodPath"`
+	RegisterWithTaints     []corev1.Taint    `json:"registerWithTaints,omitempty"`
+	ProtectKernelDefaults  bool              `json:"protectKernelDefaults"`
+	AllowedUnsafeSysctls   []string          `json:"allowedUnsafeSysctls"`
+}
+
+type enabled struct {
+	Enabled bool `json:"enabled"`
+}
+
+func (s Settings) configuration() configuration {
+	c := configuration{
+		APIVersion: "kubelet.config.k8s.io/v1beta1", Kind: "KubeletConfiguration",
+		Address: s.bindAddress(), HealthzBindAddress: s.loopback(),
+		TLSCertFile: s.ServingCert, TLSPrivateKeyFile: s.ServingKey,
+		ClusterDNS: s.Cluster.ClusterDNS, ClusterDomain: s.Cluster.ClusterDomain, ResolvConf: s.ResolvConf,
+		ContainerRuntimeEndpoint: s.RuntimeEndpoint, CgroupDriver: s.CgroupDriver, CPUCFSQuota: s.Cgroups.CPUQuota,
+		EvictionHard:           map[string]string{"imagefs.available": "5%", "nodefs.available": "5%"},
+		EvictionMinimumReclaim: map[string]string{"imagefs.available": "10%", "nodefs.available": "10%"},
+		StaticPodPath:          ManifestDir(s.Config.AgentDir()),
+		RegisterWithTaints:     s.Config.NodeTaints,
+		ProtectKernelDefaults:  s.Config.ProtectKernelDefaults,
+		AllowedUnsafeSysctls:   []string{"net.ipv4.ip_forward", "net.ipv6.conf.all.forwarding"}, // ServiceLB's pods need them
+	}
+	c.Authentication.Webhook.Enabled = true
+	c.Authentication.X509.ClientCAFile = s.ClientCA
+	c.Authorization.Mode = "Webhook"
+	if s.ImageEndpoint != s.RuntimeEndpoint {
+		c.ImageServiceEndpoint = s.ImageEndpoint
+	}
+	if s.Cgroups.InScope || s.Cgroups.InContainer { // where the kubelet's use would not be accounted for
+		c.KubeletCgroups = s.ownCgroup()
+	}
+	return c
+}
+
+// WriteConfig writes the kubelet's defaults, and copies the operator's --kubelet-arg config files in after them.
+func (s Settings) WriteConfig() error {
+	dir := dropInDir(s.Config.AgentDir())
+	if err := errors.Join(atomicfile.MkdirAll(dir, 0o700), atomicfile.MkdirAll(ManifestDir(s.Config.AgentDir()), 0o750)); err != nil {
+		return err
+	}
+	text, err := yaml.Marshal(s.configuration())
+	if err != nil {
+		return err
+	}
+	if err := atomicfile.Write(filepath.Join(dir, defaultsFile(s.Config.Product)), text, 0o600); err != nil {
+		return err
+	}
+	for _, arg := range s.Config.KubeletArgs {
+		switch name, source := splitArg(arg); name {
+		case "config":
+			err = copyDropIn(source, filepath.Join(dir, copiedFile))
+		case "config-dir":
+			err = copyDropIns(source, dir)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// copyDropIns mirrors source, so that a drop-in which is deleted there stops counting.
+func copyDropIns(source, dir string) error {
+	source, err := filepath.Abs(source)
+	if err != nil || source == dir {
+		return err
+	}
+	target := filepath.Join(dir, copiedDir)
+	if _, err := os.Stat(source); err != nil {
+		return unreadable(err)
+	}
+	names := dropIns(source)
+	for _, name := range names {
+		if err := copyDropIn(filepath.Join(source, name), filepath.Join(target, name)); err != nil {
+			return err
+		}
+	}
+	for _, name := range dropIns(target) {
+		if !slices.Contains(names, name) {
+			err = errors.Join(err, os.Remove(filepath.Join(target, name)))
+		}
+	}
+	return err
+}
+
+func copyDropIn(source, target string) error {
+	text, err := textfile.Read(source)
+	if err != nil {
+		return unreadable(err)
+	}
+	return atomicfile.Write(target, text, 0o600)
+}
+
+func unreadable(err error) error {
+	return fault.New(fault.BadInput, "kubelet-arg", err, "check the path of the kubelet's config")
+}
+
+// dropIns lists the files below dir that the kubelet would read.
+func dropIns(dir string) (names []string) {
+	_ = fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() && strings.HasSuffix(name, ".conf") {
+			names = append(names, name)
+		}
+		return nil
+	})
+	return names
+}

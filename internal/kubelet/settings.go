@@ -1,0 +1,53 @@
+// Package kubelet renders the arguments and files of the kubelet and kube-proxy,
+// with the settings that `k3s agent` gives them. It starts nothing.
+package kubelet
+
+import (
+	"net/netip"
+	"path/filepath"
+
+	"github.com/k3join/k3join/internal/config"
+	"github.com/k3join/k3join/internal/host"
+	"github.com/k3join/k3join/pkg/join"
+)
+
+// Settings is all that the two programs depend on.
+type Settings struct {
+	Config  *config.Config
+	Cluster join.ServerConfig
+	Cgroups host.Cgroups
+
+	NodeName string
+	NodeIPs  []netip.Addr // empty on a boot with no address yet
+	// ResolvConf is the resolver file for pods.
+	ResolvConf string
+
+	RuntimeEndpoint, ImageEndpoint, CgroupDriver string
+
+	Kubeconfig, ProxyKubeconfig       string
+	ServingCert, ServingKey, ClientCA string
+}
+
+// ManifestDir returns the directory from which the kubelet runs static pods.
+func ManifestDir(agentDir string) string { return filepath.Join(agentDir, "pod-manifests") }
+
+func dropInDir(agentDir string) string { return filepath.Join(agentDir, "etc", "kubelet.conf.d") }
+
+func (s Settings) primaryIsIPv6() bool { return len(s.NodeIPs) > 0 && s.NodeIPs[0].Is6() }
+
+func (s Settings) loopback() string {
+	if s.primaryIsIPv6() {
+		return "::1"
+	}
+	return "127.0.0.1"
+}
+
+func (s Settings) bindAddress() string {
+	switch {
+	case s.Config.BindAddress.IsValid():
+		return s.Config.BindAddress.String()
+	case s.primaryIsIPv6():
+		return "::"
+	}
+	return "0.0.0.0"
+}

@@ -1,0 +1,142 @@
+#!/usr/bin/env bash
+# Gets the programs that the lab and the linters need, and links them into the cache's bin folder.
+# Usage: install.sh [GROUP...]   (all groups by default)
+set -euo pipefail
+
+kubernetes_version=1.34.3
+runc_version=1.4.1
+cni_version=1.3.0
+golangci_version=2.12.2
+
+here=$(cd "$(dirname "$0")" && pwd)
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/k3join
+export GOFLAGS='-trimpath -buildvcs=false' CGO_ENABLED=0
+
+have() { command -v "$1" >/dev/null; }
+
+# cached NAME KEY COMMAND...: has COMMAND fill "$dir/bin", once for each KEY, and links the result.
+cached() {
+	local name=$1 dir=$cache/$1-$2 start=$SECONDS
+	shift 2
+	mkdir -p "$cache/bin"
+	if [ ! -e "$dir/done" ]; then
+		exec 9>"$cache/$name.lock"
+		flock -n 9 || { echo "tools: waiting for another run to get $name" && flock 9; }
+	fi
+	if [ ! -e "$dir/done" ]; then
+		echo "tools: getting $name"
+		rm -rf "$dir"
+		mkdir -p "$dir/bin"
+		"$@"
+		touch "$dir/done"
+		echo "tools: got $name in $((SECONDS - start)) s"
+	fi
+	exec 9>&-
+	local program
+	for program in "$dir"/bin/*; do
+		[ "$cache/bin/${program##*/}" -ef "$program" ] || ln -sfn "$program" "$cache/bin/"
+	done
+}
+
+module_key() { sha256sum <"$here/$1/go.mod" | cut -c1-12; }
+
+# build MODULE OUTPUT LDFLAGS ARGUMENT...: go build, with a line for every hundredth package.
+build() {
+	local packages=0
+	go -C "$here/$1" build -v -o "$dir/bin/$2" -ldflags "-s -w $3" "${@:4}" 2>&1 |
+		while IFS= read -r line; do
+			case $line in
+			'go: downloading '*) ;;
+			*[\ :]*) echo "$line" ;;
+			*) ((++packages % 100)) || echo "tools:   $packages packages compiled" ;;
+			esac
+		done
+}
+
+# from_conda 'PROGRAM...' PACKAGE...
+from_conda() {
+	local program
+	micromamba create --quiet --yes --prefix "$dir/env" --override-channels --channel conda-forge "${@:2}"
+	for program in $1; do
+		ln -s "$(find "$dir/env" -name "$program" -type f -perm -u+x -print -quit)" "$dir/bin/$program"
+	done
+}
+
+go_install() { GOBIN=$dir/bin go install -ldflags '-s -w' "$@"; }
+
+kubernetes_programs='kube-apiserver kube-controller-manager kube-scheduler kubelet kube-proxy kubectl kubeadm'
+cni_programs='bridge host-local loopback portmap bandwidth'
+
+get_kubernetes() {
+	if have micromamba; then
+		from_conda "$kubernetes_programs runc $cni_programs" \
+			kubernetes-{server,node,client}="$kubernetes_version" "runc=$runc_version" "cni-plugins=$cni_version"
+		return
+	fi
+	local stamp="-X k8s.io/component-base/version" minor=${kubernetes_version#1.}
+	build kubernetes '' "$stamp.gitVersion=v$kubernetes_version $stamp.gitMajor=1 $stamp.gitMinor=${minor%.*}" tool
+	CGO_ENABLED=1 go_install "github.com/opencontainers/runc@v$runc_version"
+	go_install github.com/containernetworking/plugins/plugins/{main/bridge,main/loopback,ipam/host-local,meta/portmap,meta/bandwidth}@v1.4.0
+}
+
+get_linter() {
+	if have micromamba; then
+		from_conda golangci-lint "golangci-lint=$golangci_version"
+	else
+		go_install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$golangci_version"
+	fi
+}
+
+get_containerd() {
+	build containerd '' '' -tags no_btrfs,no_devmapper,no_zfs,no_tracing \
+		github.com/containerd/containerd/v2/cmd/{containerd,containerd-shim-runc-v2,ctr}
+	build containerd etcd '' go.etcd.io/etcd/server/v3
+}
+
+get_cri_dockerd() { build cri-dockerd cri-dockerd '' github.com/Mirantis/cri-dockerd; }
+
+# Unpacked and not installed, because the packages would start their services.
+get_debian() {
+	apt-cache show docker.io >/dev/null 2>&1 || apt-get -qq update
+	(cd "$dir" && apt-get -qq -o APT::Sandbox::User=root download docker.io containerd tini)
+	local package
+	for package in "$dir"/*.deb; do
+		dpkg -x "$package" "$dir/root"
+		rm "$package"
+	done
+	mkdir "$dir/bin/debian"
+	find "$dir"/root/usr/{bin,sbin} -type f -exec ln -s -t "$dir/bin/debian" {} +
+	ln -s tini-static "$dir/bin/debian/docker-init"
+}
+
+install_host_packages() {
+	local package missing=()
+	for package in busybox-static iproute2 iptables nftables conntrack ipset kmod util-linux systemd \
+		libdevmapper1.02.1 shellcheck curl gcc libc6-dev; do
+		[ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
+	done
+	if [ ${#missing[@]} -eq 0 ]; then
+		return
+	elif [ "$(id -u)" -ne 0 ]; then
+		echo "tools: not root, so these packages stay missing: ${missing[*]}"
+		return
+	fi
+	echo "tools: installing ${missing[*]}"
+	apt-get -qq update
+	DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 install --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+[ $# -gt 0 ] || set -- host linter kubernetes containerd docker
+for group; do
+	case $group in
+	host) if have apt-get; then install_host_packages; else echo "tools: no apt-get; docs/testing.md lists the host packages"; fi ;;
+	linter) cached golangci-lint "$golangci_version" get_linter ;;
+	kubernetes) cached kubernetes "$kubernetes_version-$runc_version-$cni_version" get_kubernetes ;;
+	containerd) cached containerd "$(module_key containerd)" get_containerd ;;
+	docker)
+		if have apt-get; then cached debian 1 get_debian; else echo "tools: no apt-get, so no Docker and no containerd 1.6"; fi
+		cached cri-dockerd "$(module_key cri-dockerd)" get_cri_dockerd
+		;;
+	*) echo "unknown group $group: use host, linter, kubernetes, containerd or docker" >&2 && exit 2 ;;
+	esac
+done

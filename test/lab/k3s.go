@@ -1,0 +1,65 @@
+package lab
+
+import (
+	"os"
+	"path/filepath"
+)
+
+const k3sServerDir = "/var/lib/rancher/k3s/server"
+
+func k3sCmd(t T, args ...string) Cmd {
+	t.Helper()
+	// A k3s that was not packaged finds its helper programs on PATH.
+	return Cmd{Args: append([]string{K3s(t)}, args...), Env: []string{"PATH=" + filepath.Dir(K3s(t)) + ":" + hostPath}}
+}
+
+func (s *Server) startK3s(t T) {
+	t.Helper()
+	c := s.cluster
+	s.process = s.Host.Start(t, k3sCmd(t, s.k3sArgs()...))
+	path := "/v1-k3s/readyz"
+	if s.etcdOnly {
+		path = "/v1-k3s/config"
+	}
+	s.process.Await(t, "k3s on "+s.Host.Name, func() error {
+		_, err := s.Host.Try("curl", "-fsS", "--max-time", "30", "--cacert", k3sServerDir+"/tls/server-ca.crt",
+			"--user", "node:"+c.password, "https://"+localAPI+path)
+		return err
+	})
+	if c.Client == nil {
+		c.setAdmin(t, []byte(s.k3sFile(t, "tls/server-ca.crt")), []byte(s.k3sFile(t, "tls/client-admin.crt")+s.k3sFile(t, "tls/client-admin.key")))
+	}
+	if !s.etcdOnly {
+		c.addAPIHost(s.Host)
+	}
+}
+
+func (s *Server) k3sArgs() []string {
+	c, options := s.cluster, s.cluster.options
+	pods, services := options.ranges()
+	args := []string{
+		"server", "--disable-agent", "--disable-helm-controller", "--disable=coredns,servicelb,traefik,local-storage,metrics-server",
+		"--token=" + c.password, "--cluster-cidr=" + pods, "--service-cidr=" + services,
+	}
+	add := func(when bool, flags ...string) {
+		if when {
+			args = append(args, flags...)
+		}
+	}
+	first := s == c.Servers[0]
+	add(first && (options.Servers > 1 || options.EtcdOnly), "--cluster-init")
+	add(!first, "--server="+c.URL())
+	add(s.etcdOnly, "--disable-apiserver", "--disable-controller-manager", "--disable-scheduler")
+	add(options.DualStack, "--node-ip="+s.Host.IP()+","+s.Host.IPv6())
+	add(options.FlannelBackend != "", "--flannel-backend="+options.FlannelBackend)
+	add(options.EgressMode != "", "--egress-selector-mode="+options.EgressMode)
+	add(options.NoNetworkPolicy, "--disable-network-policy")
+	return append(args, options.K3sFlags...)
+}
+
+func (s *Server) k3sFile(t T, name string) string {
+	t.Helper()
+	data, err := os.ReadFile(s.Host.DiskPath(filepath.Join(k3sServerDir, name)))
+	check(t, err)
+	return string(data)
+}

@@ -2,24 +2,71 @@ package podnet
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/vishvananda/netlink"
 
+	"github.com/k3join/k3join/internal/atomicfile"
 	"github.com/k3join/k3join/internal/flannel"
 	"github.com/k3join/k3join/internal/policy"
 )
 
+const stockNotesDir = "/var/lib/cni/flannel"
+
 // HandBack removes what a stock agent would never clear. Pods keep their network.
 func HandBack(agentDir string) error {
+	if err := noteForStock(agentDir); err != nil {
+		return fmt.Errorf("handing the pods' addresses to the flannel CNI plugin: %w", err)
+	}
+	return stopServing(agentDir)
+}
+
+// noteForStock leaves, for each pod, the note by which a stock agent's flannel
+// plugin takes a pod's network down. Without it the address would never be freed.
+func noteForStock(agentDir string) error {
+	text, err := os.ReadFile(filepath.Join(cniDir(agentDir), cniFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	list, err := parseConfList(text)
+	if err != nil || list.types[0] != "bridge" {
+		return err
+	}
+	var bridge map[string]json.RawMessage
+	if err := json.Unmarshal(list.plugins[0], &bridge); err != nil {
+		return err
+	}
+	bridge["name"], bridge["cniVersion"] = list.fields["name"], list.fields["cniVersion"]
+	note, err := json.Marshal(bridge)
+	if err != nil {
+		return err
+	}
+	for _, path := range recordsOutside(nil) {
+		record, _ := os.ReadFile(path)                               // one that is gone needs no note
+		if words := strings.Fields(string(record)); len(words) > 0 { // the sandbox's ID and its interface
+			if err := atomicfile.Write(filepath.Join(stockNotesDir, filepath.Base(words[0])), note, 0o600); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func stopServing(agentDir string) error {
 	return errors.Join(withdraw(agentDir, cniFile), policy.Remove(stateDir(agentDir)))
 }
 
 // Remove takes the whole pod network apart. Call it when no pod is left; it can be called again.
 func Remove(agentDir string) error {
-	if err := HandBack(agentDir); err != nil {
+	if err := stopServing(agentDir); err != nil {
 		return err
 	}
 	// Without a saved subnet, the links and rules on this host are those of another network.
@@ -29,7 +76,7 @@ func Remove(agentDir string) error {
 		err := errors.Join(
 			flannel.Remove(context.Background(), subnet.ClusterCIDRs, searchPath),
 			removeBridge(),
-			removeAll(recordsDir, filepath.Dir(subnetEnvPath)),
+			removeAll(recordsDir, stockNotesDir, filepath.Dir(subnetEnvPath)),
 		)
 		if err != nil {
 			return err

@@ -39,7 +39,7 @@ func (n *Network) renumber(ctx context.Context, podCIDRs []netip.Prefix) error {
 	if err := n.config.RemoveSandboxes(ctx); err != nil {
 		return err
 	}
-	if len(staleRecords(podCIDRs)) > 0 { // leaked, or of a sandbox that was just being set up
+	if len(recordsOutside(podCIDRs)) > 0 { // leaked, or of a sandbox that was just being set up
 		select {
 		case <-time.After(sandboxSetUp):
 		case <-ctx.Done():
@@ -54,7 +54,7 @@ func (n *Network) renumber(ctx context.Context, podCIDRs []netip.Prefix) error {
 			return err
 		}
 	}
-	return removeAll(staleRecords(podCIDRs)...)
+	return removeAll(recordsOutside(podCIDRs)...)
 }
 
 func staleBridgeAddrs(podCIDRs []netip.Prefix) []netlink.Addr {
@@ -68,7 +68,7 @@ func staleBridgeAddrs(podCIDRs []netip.Prefix) []netlink.Addr {
 	})
 }
 
-func staleRecords(podCIDRs []netip.Prefix) []string {
+func recordsOutside(podCIDRs []netip.Prefix) []string {
 	paths, _ := filepath.Glob(filepath.Join(recordsDir, "*")) // the pattern is well formed
 	return slices.DeleteFunc(paths, func(path string) bool { return !outside(podCIDRs, filepath.Base(path)) })
 }

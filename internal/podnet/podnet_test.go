@@ -1,0 +1,189 @@
+package podnet
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/k3join/k3join/pkg/fault"
+	"github.com/k3join/k3join/test/ownnet"
+)
+
+const (
+	peerVTEP   = `{"VNI":1,"VtepMAC":"02:00:00:00:00:02"}`
+	peerRoutes = "ip route show 10.42.2.0/24; ip -6 route show fd42:0:0:2::/64"
+)
+
+func TestVXLANFollowsPeersAndOutlastsTheAgent(t *testing.T) {
+	r := newRig(t, "vxlan")
+	own := r.announce("ADDED", node("here", 1), "vxlan", `{"VNI":1,"VtepMAC":"02:00:00:00:00:01"}`, 1)
+	_, stop := r.start(own)
+	r.await("ip link show flannel.1", "02:00:00:00:00:01")
+	r.await("cat "+r.cniPath(), `"mtu": 1450`)
+	r.await("cat "+subnetEnvPath, "FLANNEL_IPV6_SUBNET=fd42:0:0:1::1/64")
+
+	r.announce("ADDED", node("peer", 2), "vxlan", peerVTEP, 2)
+	r.await(peerRoutes, "via fd42:0:0:2:: dev flannel-v6.1")
+	r.announce("MODIFIED", node("peer", 2), "vxlan", peerVTEP, 3)
+	r.await("bridge fdb show dev flannel.1", "02:00:00:00:00:02 dst 192.0.2.3 self permanent")
+	r.announce("DELETED", node("peer", 2), "vxlan", peerVTEP, 3)
+	r.await(peerRoutes+"; bridge fdb show dev flannel.1", "")
+	if len(r.patches) > 0 {
+		t.Errorf("annotations that were right were patched: %s", <-r.patches)
+	}
+
+	r.announce("ADDED", node("peer", 2), "vxlan", peerVTEP, 2)
+	r.await(peerRoutes, "flannel-v6.1")
+	ownnet.Sh(t, "ip addr del 192.0.2.1/24 dev eth0; ip addr add 192.0.2.7/24 dev eth0; ip route add default via 192.0.2.254")
+	r.config.Wake.Fire()
+	r.awaitPatch(`"192.0.2.7"`)
+	r.await("ip -d link show flannel.1", "local 192.0.2.7")
+	r.await(peerRoutes, "via 10.42.2.0 dev flannel.1")
+
+	r.await("ip6tables -S FORWARD", "FLANNEL-FWD")
+	stop()
+	r.await(peerRoutes, "via 10.42.2.0 dev flannel.1")
+	r.await("iptables -t nat -S | grep -c FLANNEL-POSTRTG", "8")
+	r.await("ip6tables -t nat -S | grep FLANNEL", "")
+}
+
+func TestWireGuard(t *testing.T) {
+	r := newRig(t, "wireguard-native")
+	if exec.CommandContext(t.Context(), "sh", "-ec", "ip link add probe type wireguard; ip link del probe").Run() != nil {
+		t.Skip("this kernel has no WireGuard")
+	}
+	_, stop := r.start(node("here", 1))
+	r.awaitPatch("PublicKey")
+	r.await("cat "+r.cniPath(), `"mtu": 1420`)
+	stop()
+	r.await("ip route show 10.42.0.0/16", "flannel-wg")
+}
+
+func TestOldServerLetsOnlyTheKubeletListNodes(t *testing.T) {
+	r := newRig(t, "host-gw")
+	r.forbidden.Store("controller nodes", true)
+	r.start(node("here", 1))
+	r.announce("ADDED", node("peer", 2), "host-gw", "null", 2)
+	r.await(peerRoutes, "via 192.0.2.2 dev eth0")
+	r.await(peerRoutes, "via 2001:db8::2 dev eth0")
+}
+
+func TestNoCNIFileUntilThePoliciesAreKnown(t *testing.T) {
+	r := newRig(t, "vxlan")
+	r.write(filepath.Join(cniDir(r.config.AgentDir), stockCNIFile), "{}")
+	ownnet.Sh(t, "iptables -N KUBE-ROUTER-FORWARD")
+	r.forbidden.Store("controller networkpolicies", true)
+	n, _ := r.start(node("here", 1))
+	r.awaitPatch("VtepMAC")
+	if err := n.Ready(t.Context()); err == nil || !strings.Contains(err.Error(), "NetworkPolicy") {
+		t.Errorf("Ready must name what it waits for, got %v", err)
+	}
+	r.await("ls "+cniDir(r.config.AgentDir), "")
+	r.await("iptables -S", "KUBE-ROUTER")
+
+	r.forbidden.Clear()
+	r.await("cat "+r.cniPath(), "k3join-policy")
+	r.await("iptables -S | grep KUBE-ROUTER", "")
+}
+
+func TestRestoreAfterAReboot(t *testing.T) {
+	r := newRig(t, "vxlan")
+	_, stop := r.start(node("here", 1))
+	r.await("ls "+stateDir(r.config.AgentDir), "subnet.json")
+	stop()
+	ownnet.Sh(t, "nft flush ruleset; rm -r /run/flannel "+r.cniPath())
+	r.must(r.restore().Ready(t.Context()))
+	r.await("nft list tables", "inet k3join")
+	r.await("cat "+r.cniPath(), "10.42.1.0/24")
+
+	r.write(filepath.Join(stateDir(r.config.AgentDir), "policies.json"), "")
+	r.restore()
+	r.await("ls "+cniDir(r.config.AgentDir), "")
+
+	r.config.Policy = false
+	r.must(r.restore().Ready(t.Context()))
+	r.await("nft list tables | grep k3join; grep k3join-policy "+r.cniPath(), "")
+}
+
+func TestAnotherPodCIDR(t *testing.T) {
+	r := newRig(t, "host-gw")
+	n, _ := r.start(node("here", 1))
+	r.announce("ADDED", node("peer", 2), "host-gw", "null", 2)
+	r.await(peerRoutes, "2001:db8::2")
+	r.await("ls "+stateDir(r.config.AgentDir), "subnet.json")
+	if r.removals.Load() > 0 {
+		t.Fatal("a first join removed sandboxes")
+	}
+	ownnet.Sh(t, "ip link add cni0 type bridge; ip addr add 10.42.1.1/24 dev cni0")
+	r.write(recordsDir+"/10.42.1.5", "old")
+	r.write(recordsDir+"/10.42.2.2", "new")
+
+	n.SetNode(node("here", 2))
+	r.await("cat "+subnetPath(r.config.AgentDir), "10.42.2.0/24")
+	r.await("cat "+r.cniPath(), "10.42.2.0/24")
+	r.await("ip -4 addr show cni0; "+peerRoutes, "")
+	r.await("iptables -t nat -S", "-s 10.42.2.0/24")
+	if records := ownnet.Sh(t, "ls "+recordsDir); records != "10.42.2.2" || r.removals.Load() == 0 {
+		t.Errorf("%d removals left the records %q", r.removals.Load(), records)
+	}
+}
+
+func TestHandBackAndRemove(t *testing.T) {
+	r := newRig(t, "host-gw")
+	r.config.IPv6Masq = true
+	const host = "ip route; ip -6 route | grep via || true; ip -br link | cut -d' ' -f1; ip6tables -t nat -S; iptables -t nat -S; iptables -S"
+	before := ownnet.Sh(t, host)
+	_, stop := r.start(node("here", 1))
+	r.announce("ADDED", node("peer", 2), "host-gw", "null", 2)
+	r.await(peerRoutes, "2001:db8::2")
+	r.await("ip6tables -t nat -S; ip6tables -S", "-A FLANNEL-FWD")
+	stop()
+	ownnet.Sh(t, "ip link add cni0 type bridge")
+
+	r.write(recordsDir+"/10.42.1.5", "sandbox1\r\neth0")
+	r.must(HandBack(r.config.AgentDir))
+	r.await("cat "+stockNotesDir+"/sandbox1", `"name":"cbr0","type":"bridge"`)
+	r.await("nft list tables | grep k3join; ls "+cniDir(r.config.AgentDir), "")
+	r.await(peerRoutes, "192.0.2.2")
+	r.await("ip6tables -t nat -S", "MASQUERADE")
+
+	r.must(Remove(r.config.AgentDir))
+	if after := ownnet.Sh(t, host); after != before {
+		t.Errorf("the host has\n%s\nand had\n%s", after, before)
+	}
+}
+
+func TestCustomCNIFileGetsThePolicyStep(t *testing.T) {
+	r := newRig(t, "vxlan")
+	r.config.CNIConf = filepath.Join(t.TempDir(), "cni.json")
+	r.write(r.config.CNIConf, `{"name": "mine", "type": "bridge"}`)
+	if _, err := New(r.config); fault.CauseOf(err) != fault.BadInput {
+		t.Errorf("a file with no plugin list: got %v", err)
+	}
+	r.write(r.config.CNIConf, "\ufeff"+`{"name": "mine", "cniVersion": "0.4.0", "plugins": [{"type": "bridge", "mtu": 1234}]}`)
+	r.start(node("here", 1))
+	r.await("tr -d ' \n' <"+r.cniPath(), `"name":"mine","plugins":[{"type":"bridge","mtu":1234},{"type":"k3join-policy"`)
+}
+
+func TestBackendNoneOnlyEnforcesPolicies(t *testing.T) {
+	r := newRig(t, BackendNone)
+	n, _ := r.start(node("here", 1))
+	r.await("ls "+stateDir(r.config.AgentDir), "policies.json")
+	r.must(n.Ready(t.Context()))
+	r.await("nft list tables", "inet k3join")
+	r.await("ls "+cniDir(r.config.AgentDir)+"; ip link | grep flannel", "")
+}
+
+func TestCNIDirsNamesMissingPlugins(t *testing.T) {
+	iproute2, agentDir := t.TempDir(), t.TempDir()
+	(&rig{T: t}).write(filepath.Join(iproute2, "bridge"), "")
+	_, _, err := CNIDirs(agentDir, []string{iproute2})
+	if fault.CauseOf(err) != fault.BadRuntime || !strings.Contains(err.Error(), "bridge, host-local, portmap") {
+		t.Errorf("got %v", err)
+	}
+	if written, _ := os.ReadDir(agentDir); len(written) > 0 {
+		t.Errorf("it wrote %v", written)
+	}
+}

@@ -66,14 +66,14 @@ func parse(text []byte) (file File, warnings []string, err error) {
 	decoder.KnownFields(true)
 	err = decoder.Decode(&file)
 	if mismatch, ok := errors.AsType[*yaml.TypeError](err); ok {
-		// The key is shown up to a colon: in "password:secret" it holds the secret.
-		unknownKey := regexp.MustCompile(`^(line \d+): field ([^: ]*).* not found in type`)
+		unknownKey := regexp.MustCompile(`(?s)^(line \d+): field .* not found in type registries\.(\w+)$`)
 		for _, problem := range mismatch.Errors {
 			match := unknownKey.FindStringSubmatch(problem)
 			if match == nil {
 				return File{}, nil, withoutValues(problem)
 			}
-			warnings = append(warnings, fmt.Sprintf("%s: the key %q means nothing there and is ignored", match[1], match[2]))
+			// The key is not shown: a missing space or quote makes a password part of it.
+			warnings = append(warnings, fmt.Sprintf("%s: an unknown key is ignored; valid there are %s", match[1], keysOf(match[2])))
 		}
 	} else if err != nil && !errors.Is(err, io.EOF) {
 		return File{}, nil, withoutValues(err.Error())
@@ -83,6 +83,16 @@ func parse(text []byte) (file File, warnings []string, err error) {
 		warnings = append(warnings, "what follows the first YAML document is ignored")
 	}
 	return file, warnings, nil
+}
+
+func keysOf(typeName string) string {
+	return map[string]string{
+		"File":   "mirrors and configs",
+		"Mirror": "endpoint and rewrite",
+		"Config": "auth and tls",
+		"Auth":   "username, password, auth and identity_token",
+		"TLS":    "ca_file, cert_file, key_file and insecure_skip_verify",
+	}[typeName]
 }
 
 // withoutValues drops what the YAML library quotes from the file, which may be a password.

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -75,23 +74,4 @@ func (c *Client) PatchNode(ctx context.Context, name string, patch []byte, subre
 		return fmt.Errorf("updating Node %s: %w", name, err)
 	}
 	return nil
-}
-
-// Readyz returns nil if the apiserver is ready, and else names the checks that fail.
-func (c *Client) Readyz(ctx context.Context) error {
-	body, err := c.Core().Get().AbsPath("/readyz").Timeout(requestTimeout).MaxRetries(0).DoRaw(ctx)
-	if err == nil {
-		return nil
-	}
-	var failing []string
-	for line := range strings.Lines(string(body)) {
-		if check, failed := strings.CutPrefix(line, "[-]"); failed {
-			name, _, _ := strings.Cut(check, " ")
-			failing = append(failing, name)
-		}
-	}
-	if len(failing) > 0 {
-		return fmt.Errorf("its /readyz checks fail: %s", strings.Join(failing, ", "))
-	}
-	return err
 }

@@ -3,6 +3,7 @@
 package kubelet
 
 import (
+	"fmt"
 	"net/netip"
 	"path/filepath"
 
@@ -51,3 +52,6 @@ func (s Settings) bindAddress() string {
 	}
 	return "0.0.0.0"
 }
+
+// Fingerprint changes exactly when the kubelet's arguments or its own config file would.
+func (s Settings) Fingerprint() string { return fmt.Sprint(s.Args(), s.configuration()) }

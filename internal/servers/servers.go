@@ -54,6 +54,15 @@ func (l *List) Set(latest []netip.AddrPort) {
 	l.removal = removal
 }
 
+// Republish calls Changed with the list, if there is one.
+func (l *List) Republish() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.current) > 0 {
+		l.Changed(l.current)
+	}
+}
+
 func (l *List) publish(servers []netip.AddrPort) {
 	servers = slices.Compact(slices.SortedFunc(slices.Values(servers), netip.AddrPort.Compare))
 	if !slices.Equal(servers, l.current) {

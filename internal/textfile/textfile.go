@@ -20,12 +20,17 @@ func Read(path string) ([]byte, error) {
 		return nil, err
 	}
 	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), MaxSize+1))
+	return Decode(file, path)
+}
+
+// Decode is Read for a stream, which errors call by the given name.
+func Decode(stream io.Reader, name string) ([]byte, error) {
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(stream, unicode.BOMOverride(transform.Nop)), MaxSize+1))
 	if err != nil {
 		return nil, err
 	}
 	if len(text) > MaxSize {
-		return nil, fmt.Errorf("%s is larger than the limit of 1 MiB", path)
+		return nil, fmt.Errorf("%s is larger than the limit of 1 MiB", name)
 	}
 	return text, nil
 }

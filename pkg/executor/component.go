@@ -1,6 +1,7 @@
 package executor
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -27,9 +28,11 @@ type Component struct {
 	// It may block until it knows. Set both or neither.
 	Ready func(context.Context) error
 	Gate  *Gate
-	// MaxDelay caps the backoff of Run and Ready. It is 10 s if zero.
+	// MaxProbeDelay caps the backoff of Ready. It is 1 s if zero.
+	MaxProbeDelay time.Duration
+	// MaxDelay caps the backoff of Run. It is 10 s if zero.
 	MaxDelay time.Duration
-	// Eager is how long that backoff stays under a second all the same.
+	// Eager is how long the backoff of Run stays under a second all the same.
 	Eager time.Duration
 }
 
@@ -88,7 +91,7 @@ func (s *supervised) keepRunning(ctx context.Context) {
 func (s *supervised) probe(ctx context.Context) {
 	e := s.executor
 	log := e.log.WithField("gate", s.Gate.name)
-	loop := retry.Loop{Log: log, First: firstProbeDelay, Max: s.MaxDelay, Eager: s.Eager, Quiet: probeQuiet, Wake: &e.wake}
+	loop := retry.Loop{Log: log, First: firstProbeDelay, Max: cmp.Or(s.MaxProbeDelay, time.Second), Quiet: probeQuiet, Wake: &e.wake}
 	err := loop.Do(ctx, func(ctx context.Context) error {
 		err := s.Ready(ctx)
 		if err == nil || ctx.Err() == nil {

@@ -1,6 +1,7 @@
 package executor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -43,13 +44,14 @@ func (g *Gate) Wait(ctx context.Context) error {
 		return nil
 	case <-ctx.Done():
 	}
+	return fmt.Errorf("waiting for %s: %w", g.name, cmp.Or(g.Failure(), context.Cause(ctx)))
+}
+
+// Failure returns the prober's latest failure, or nil if it has had none or the gate is closed.
+func (g *Gate) Failure() error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	reason := g.failure
-	if reason == nil {
-		reason = context.Cause(ctx)
-	}
-	return fmt.Errorf("waiting for %s: %w", g.name, reason)
+	return g.failure
 }
 
 // report records a probe's result, and closes the gate on its first success.

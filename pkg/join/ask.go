@@ -10,13 +10,17 @@ import (
 // MaxServers is the longest server list that a node accepts.
 const MaxServers = 100
 
-// Ready returns nil once the server has finished starting. Only then is DisableKubeProxy in its config final.
-func (s *Session) Ready(ctx context.Context) error {
+// SyncFinalConfig fails while the server is starting, and else saves its config
+// again. Until then the server's start-up hooks may change DisableKubeProxy.
+func (s *Session) SyncFinalConfig(ctx context.Context) error {
 	conn, err := s.asNode(ctx)
-	if err == nil {
-		_, err = conn.get(ctx, "readyz")
+	if err != nil {
+		return err
 	}
-	return err
+	if _, err := conn.get(ctx, "readyz"); err != nil {
+		return err
+	}
+	return s.syncConfig(ctx, conn)
 }
 
 // APIServers returns the addresses of the cluster's apiservers. A starting server knows of none.

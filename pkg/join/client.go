@@ -49,7 +49,7 @@ type Options struct {
 }
 
 // Client holds a node's trust and credentials. Its methods are safe for
-// concurrent use, but only one Session may be open at a time.
+// concurrent use, but only one Session may sync at a time.
 type Client struct {
 	options Options
 	dialer  dial.Dialer

@@ -41,39 +41,18 @@ type conn struct {
 	authorization token.Secret
 }
 
-// DialTLS connects to the server at address and completes the handshake.
-func (c *Client) DialTLS(ctx context.Context, address string, config *tls.Config) (*tls.Conn, error) {
-	return c.dialTLS(ctx, address, config, answerTimeout)
-}
-
-func (c *Client) dialTLS(ctx context.Context, address string, config *tls.Config, timeout time.Duration) (*tls.Conn, error) {
+func (c *Client) open(ctx context.Context, address string, config *tls.Config, timeout time.Duration) (*conn, error) {
 	raw, err := c.dialer.Dial(ctx, address)
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	secured := tls.Client(raw, config)
-	if err := secured.HandshakeContext(ctx); err != nil {
-		_ = raw.Close()
-		return nil, handshakeFailure(address, err)
-	}
-	return secured, nil
-}
-
-func (c *Client) open(ctx context.Context, address string, config *tls.Config, timeout time.Duration) (*conn, error) {
 	config.NextProtos = []string{"h2", "http/1.1"}
-	secured, err := c.dialTLS(ctx, address, config, timeout)
+	secured, err := handshake(ctx, raw, address, config, timeout)
 	if err != nil {
 		return nil, err
 	}
-	transport := &http.Transport{
-		DialTLSContext:         func(context.Context, string, string) (net.Conn, error) { return secured, nil },
-		ForceAttemptHTTP2:      true,
-		HTTP2:                  &http.HTTP2Config{SendPingTimeout: answerTimeout, PingTimeout: 2 * answerTimeout},
-		MaxResponseHeaderBytes: 64 << 10,
-		DisableCompression:     true,
-	}
+	transport := newTransport(func(context.Context, string, string) (net.Conn, error) { return secured, nil })
+	transport.HTTP2 = &http.HTTP2Config{SendPingTimeout: answerTimeout, PingTimeout: 2 * answerTimeout}
 	clientConn, err := transport.NewClientConn(ctx, "https", address)
 	if err != nil {
 		_ = secured.Close()

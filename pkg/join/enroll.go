@@ -10,15 +10,27 @@ import (
 	"github.com/k3join/k3join/pkg/fault"
 )
 
+// EagerFor is how long a server that does not answer is tried every second, before the delays grow.
+const EagerFor = 5 * time.Minute
+
 // Enroll connects to the server and syncs, until that works or ctx ends. It waits
 // for a server that gives no usable answer and for a token file, and for nothing else.
-func (c *Client) Enroll(ctx context.Context, ips []netip.Addr) error {
-	return retry.Loop{Log: c.options.Log, Eager: 5 * time.Minute}.Do(ctx, func(ctx context.Context) error {
+// It asks for the node's addresses once the server answers, since the link may come late.
+func (c *Client) Enroll(ctx context.Context, addresses func() ([]netip.Addr, error)) error {
+	attempt := func(ctx context.Context) error {
 		session, err := c.Connect(ctx, c.options.Server.Host)
-		if err == nil {
-			defer session.Close()
-			err = session.Sync(ctx, ips)
+		if err != nil {
+			return err
 		}
+		defer session.Close()
+		ips, err := addresses()
+		if err != nil {
+			return err
+		}
+		return session.Sync(ctx, ips)
+	}
+	return retry.Loop{Log: c.options.Log, Eager: EagerFor}.Do(ctx, func(ctx context.Context) error {
+		err := attempt(ctx)
 		if err == nil || fault.CauseOf(err) == fault.NoAnswer || errors.Is(err, ErrNoToken) {
 			return err
 		}

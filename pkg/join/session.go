@@ -26,6 +26,8 @@ type Session struct {
 
 	// Skew is how far this machine's clock is ahead of the server's, to the second.
 	Skew time.Duration
+	// UsedToken means that Sync joined with the token, and so claimed the node's name.
+	UsedToken bool
 }
 
 // Connect fetches the CA from the server at address, checks it against the pin,
@@ -88,6 +90,9 @@ func (s *Session) bundleIn(got answer) (token.Bundle, error) {
 	}
 	return bundle, nil
 }
+
+// serverTime is the clock by which certificates expire, whatever ours says.
+func (s *Session) serverTime() time.Time { return time.Now().Add(-s.Skew) }
 
 // Close ends the session's connections.
 func (s *Session) Close() {

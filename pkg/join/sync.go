@@ -42,7 +42,7 @@ func (s *Session) fetch(ctx context.Context, ips []netip.Addr) error {
 	if !errors.Is(refused, errCertificateRefused) {
 		return refused
 	}
-	if time.Now().Add(-s.Skew).After(held.NotAfter) {
+	if s.serverTime().After(held.NotAfter) {
 		refused = fmt.Errorf("%s refuses the node's certificate, which expired on %s", s.first.server, held.NotAfter.UTC().Format(time.RFC3339))
 	} else if cause, ok := errors.AsType[*fault.Error](refused); ok {
 		refused = cause.Err
@@ -69,6 +69,7 @@ func (s *Session) enrol(ctx context.Context, ips []netip.Addr) error {
 	if err != nil {
 		return err
 	}
+	s.UsedToken = true
 	group, ctx := errgroup.WithContext(ctx)
 	signed := make(chan struct{})
 	group.Go(func() error {
@@ -126,20 +127,14 @@ func (s *Session) due(identity Identity) bool {
 	if identity == KubeletServing {
 		signer = s.trust.offered[0]
 	}
-	return !held || s.trust.replaces || time.Now().After(pair.renewAt) ||
+	return !held || s.trust.replaces || s.serverTime().After(pair.renewAt) ||
 		s.trust.settled() && pair.Leaf.CheckSignatureFrom(signer) != nil
 }
 
 // fetchSettings saves the server's config and the client CA.
 func (s *Session) fetchSettings(ctx context.Context, conn *conn) error {
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error {
-		config, err := conn.serverConfig(ctx)
-		if err != nil {
-			return err
-		}
-		return s.client.saveServerConfig(config)
-	})
+	group.Go(func() error { return s.syncConfig(ctx, conn) })
 	group.Go(func() error {
 		body, err := conn.get(ctx, "client-ca.crt")
 		if err != nil {
@@ -152,6 +147,14 @@ func (s *Session) fetchSettings(ctx context.Context, conn *conn) error {
 		return s.saveClientCA(certs)
 	})
 	return group.Wait()
+}
+
+func (s *Session) syncConfig(ctx context.Context, conn *conn) error {
+	config, err := conn.serverConfig(ctx)
+	if err != nil {
+		return err
+	}
+	return s.client.saveServerConfig(config)
 }
 
 // saveClientCA only adds while servers disagree on the CA, so that the kubelet takes calls from all of them.

@@ -17,24 +17,12 @@ const ServerName = "kubernetes.default.svc"
 // ErrClock means that this machine's clock is outside the life of a good certificate.
 var ErrClock = errors.New("this machine's clock")
 
-// SupervisorTLS returns the settings for a connection to the supervisor at
-// address. They follow renewals and CA rotations. The certificate of identity
-// is sent only once the server is verified.
-func (c *Client) SupervisorTLS(address string, identity Identity) *tls.Config {
-	return c.tlsConfig(identity, func(chain []*x509.Certificate) error {
-		return c.verifySupervisor(address, chain, c.roots(), time.Time{})
-	})
-}
-
-// APIServerTLS is SupervisorTLS for the apiserver. Where that has a port of its
-// own, its certificate has no organization, and only its name can be checked.
-func (c *Client) APIServerTLS(address string, identity Identity) *tls.Config {
-	return c.tlsConfig(identity, func(chain []*x509.Certificate) error {
-		if config := c.State().Config; config != nil && config.SplitPorts() {
-			return verifyChain(address, chain, c.roots(), time.Time{})
-		}
-		return c.verifySupervisor(address, chain, c.roots(), time.Time{})
-	})
+// verifyAPIServer can check only the name where the apiserver has a port of its own: there its certificate has no organization.
+func (c *Client) verifyAPIServer(server string, chain []*x509.Certificate) error {
+	if config := c.State().Config; config != nil && config.SplitPorts() {
+		return verifyChain(server, chain, c.roots(), time.Time{})
+	}
+	return c.verifySupervisor(server, chain, c.roots(), time.Time{})
 }
 
 func (c *Client) roots() []*x509.Certificate {
@@ -44,6 +32,7 @@ func (c *Client) roots() []*x509.Certificate {
 	return nil
 }
 
+// tlsConfig presents the identity's certificate, which package tls sends only after verify has passed.
 func (c *Client) tlsConfig(identity Identity, verify func([]*x509.Certificate) error) *tls.Config {
 	config := c.unverifiedTLS()
 	config.VerifyConnection = func(state tls.ConnectionState) error { return verify(state.PeerCertificates) }

@@ -6,11 +6,11 @@ import (
 	"time"
 
 	"github.com/k3join/k3join/internal/retry"
+	"github.com/k3join/k3join/pkg/join"
 )
 
 const (
-	// For eagerFor after it breaks, a tunnel is redialled every second; later, every maxDelay or so.
-	eagerFor = 5 * time.Minute
+	// maxDelay, with its jitter, brings a tunnel back within 15 s of the end of a long outage.
 	maxDelay = 8 * time.Second
 	// A session shorter than this does not count as progress, so a server that hangs up at once gets no hot loop.
 	shortSession = time.Second
@@ -26,7 +26,7 @@ func (t *Tunnels) keepOpen(ctx context.Context, server string) {
 	defer func() { current.close() }()
 	log := t.options.Log.WithField("server", server)
 
-	loop := retry.Loop{Log: log, Eager: eagerFor, Max: maxDelay, Wake: &t.wake}
+	loop := retry.Loop{Log: log, Eager: join.EagerFor, Max: maxDelay, Wake: &t.wake}
 	_ = loop.Do(ctx, func(ctx context.Context) error { // ends only with ctx
 		next, err := t.connect(ctx, server)
 		switch {

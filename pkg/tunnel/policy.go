@@ -71,6 +71,13 @@ func (p *Policy) DeletePod(key types.NamespacedName) {
 	delete(p.pods, key)
 }
 
+// DeleteAllPods forgets every pod.
+func (p *Policy) DeleteAllPods() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.pods = nil
+}
+
 func targetsOf(pod *corev1.Pod) (targets podTargets) {
 	switch {
 	case pod.DeletionTimestamp != nil, pod.Status.Phase == corev1.PodSucceeded, pod.Status.Phase == corev1.PodFailed:
@@ -102,10 +109,24 @@ func (p *Policy) Target(network, address string) (netip.AddrPort, error) {
 	if err != nil || network != "tcp" || !p.allows(target.Addr(), target.Port()) {
 		return netip.AddrPort{}, fmt.Errorf("egress mode %q does not allow dialling %.60q", p.rules.Mode, network+"/"+address)
 	}
-	if bound := p.rules.KubeletAddress; isLocalhost(target.Addr()) && target.Port() == p.rules.KubeletPort && bound.IsValid() && !bound.IsUnspecified() {
-		return netip.AddrPortFrom(bound, target.Port()), nil
+	if isLocalhost(target.Addr()) && target.Port() == p.rules.KubeletPort {
+		return p.rules.kubelet(), nil
 	}
 	return target, nil
+}
+
+// Kubelet returns where the kubelet is reached on this machine.
+func (p *Policy) Kubelet() netip.AddrPort {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.rules.kubelet()
+}
+
+func (r Rules) kubelet() netip.AddrPort {
+	if r.KubeletAddress.IsValid() && !r.KubeletAddress.IsUnspecified() {
+		return netip.AddrPortFrom(r.KubeletAddress, r.KubeletPort)
+	}
+	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), r.KubeletPort) // a listener on all addresses takes both families
 }
 
 func (p *Policy) allows(ip netip.Addr, port uint16) bool {

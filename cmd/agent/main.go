@@ -1,0 +1,31 @@
+// Command k3join joins a Linux machine to a k3s or RKE2 cluster and keeps it there.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/k3join/k3join/internal/podnet"
+	"github.com/k3join/k3join/pkg/fault"
+)
+
+// version is set by the linker.
+var version = ""
+
+func main() {
+	if podnet.IsPluginCall() {
+		os.Exit(podnet.PluginMain())
+	}
+	root := rootCommand()
+	root.SetArgs(hideSecretArgs())
+
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal kills
+	if err := root.ExecuteContext(ctx); err != nil {
+		fmt.Fprintln(os.Stderr, "k3join:", err)
+		os.Exit(int(fault.CauseOf(err)))
+	}
+}

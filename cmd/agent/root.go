@@ -1,0 +1,89 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"regexp"
+	"runtime/debug"
+
+	"github.com/spf13/cobra"
+
+	"github.com/k3join/k3join/internal/config"
+	"github.com/k3join/k3join/pkg/fault"
+)
+
+// moreCommands is filled by the files of those commands.
+var moreCommands []func() *cobra.Command
+
+func rootCommand() *cobra.Command {
+	root := agentCommand()
+	root.Use = "k3join [flags]"
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		// pflag quotes the rest of a bad argument, which may be the token.
+		return usageError(cmd, errors.New(regexp.MustCompile(`(?s)( in -|=).*`).ReplaceAllString(err.Error(), "")))
+	})
+	root.AddCommand(agentCommand(), enrollCommand(), tokenCommand(), versionCommand())
+	for _, command := range moreCommands {
+		root.AddCommand(command())
+	}
+	return root
+}
+
+// withSettings gives a command the node's flags, and lists them in its help by topic.
+func withSettings(cmd *cobra.Command) *config.Flags {
+	flags := config.NewFlags()
+	own := cmd.Flags().FlagUsages()
+	flags.AddTo(cmd.Flags())
+	cmd.Args = noArgs
+	standard := cmd.UsageFunc()
+	cmd.SetUsageFunc(func(asked *cobra.Command) error {
+		if asked != cmd { // a subcommand inherits this function
+			return standard(asked)
+		}
+		cmd.Printf("Usage:\n  %s\n\nExamples:\n%s\n", cmd.UseLine(), cmd.Example)
+		if cmd.HasAvailableSubCommands() {
+			cmd.Println("\nCommands:")
+			for _, sub := range cmd.Commands() {
+				if sub.IsAvailableCommand() {
+					cmd.Printf("  %-12s%s\n", sub.Name(), sub.Short)
+				}
+			}
+		}
+		if own != "" {
+			cmd.Print("\nFlags:\n", own)
+		}
+		cmd.Print(flags.Usage())
+		return nil
+	})
+	return flags
+}
+
+// noArgs does not quote a stray argument, which may be the token.
+func noArgs(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	if cmd.SuggestionsMinimumDistance = 2; len(cmd.SuggestionsFor(args[0])) > 0 {
+		return usageError(cmd, fmt.Errorf("there is no such command; the nearest is %q", cmd.SuggestionsFor(args[0])[0]))
+	}
+	return usageError(cmd, errors.New("an argument is neither a command nor a flag's value"))
+}
+
+func usageError(cmd *cobra.Command, err error) error {
+	return fault.New(fault.BadInput, "usage", err, "see `"+cmd.CommandPath()+" --help`")
+}
+
+func versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "version", Short: "Print the version", Args: noArgs,
+		Run: func(cmd *cobra.Command, _ []string) { fmt.Fprintln(cmd.OutOrStdout(), "k3join", buildVersion()) },
+	}
+}
+
+// buildVersion falls back on the module's version, which is all that `go install` leaves.
+func buildVersion() string {
+	info, _ := debug.ReadBuildInfo()
+	return cmp.Or(version, info.Main.Version)
+}

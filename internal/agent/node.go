@@ -1,0 +1,66 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/k3join/k3join/internal/node"
+	"github.com/k3join/k3join/pkg/executor"
+)
+
+// nodePatience is how long a Node may take to turn Ready before the log says what it lacks.
+const nodePatience = 5 * time.Second
+
+// keepNode follows the node's own Node, and gives it its labels and annotations.
+func (a *Agent) keepNode(context.Context) error {
+	client, afterAPIServer := a.links.asKubelet, []*executor.Gate{a.Executor.APIServerReady()}
+	a.keep("", executor.Component{
+		Name: "node watch", After: afterAPIServer, Run: func(ctx context.Context) error { return a.node.Run(ctx, client) },
+		Gate: a.Executor.Gate("NodeReady"), Ready: a.awaitNodeReady, MaxProbeDelay: eventDriven,
+	})
+
+	state, synced := a.node.State(), a.syncer.snapshot()
+	metadata := node.NewMetadata(a.cfg, *a.state.Config, a.hostname(), a.ips)
+	switch {
+	case state.Retired:
+		a.drop("node")
+		a.drop("name claim")
+	case state.Node != nil:
+		a.keep(fmt.Sprint(state.Node.UID, a.ips, *a.state.Config), executor.Component{Name: "node", Run: func(ctx context.Context) error {
+			return metadata.Patch(ctx, client, state.Node)
+		}})
+		if uid := state.Node.UID; synced.usedToken || synced.claimed == uid {
+			a.facts.ClaimedUID = uid
+		} else if a.facts.ClaimedUID != uid {
+			a.keep(string(uid), executor.Component{Name: "name claim", Run: func(ctx context.Context) error { return a.claimName(ctx, uid) }})
+		}
+		a.saveFacts()
+	case state.Listed || synced.usedToken:
+		// A Node that is there first has its pod CIDR and network by the time that the kubelet asks.
+		if registration := a.kubeletSettings().Registration(); registration != nil {
+			a.keep("create", executor.Component{
+				Name: "node", After: append(afterAPIServer, a.Executor.ContainerRuntimeReady()),
+				Run: func(ctx context.Context) error { return metadata.Create(ctx, client, registration) },
+			})
+		}
+	}
+	return nil
+}
+
+func (a *Agent) awaitNodeReady(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, nodePatience)
+	defer cancel()
+	for {
+		changed := a.changed.Next()
+		err := a.node.Ready()
+		if err == nil {
+			return nil
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return err
+		}
+	}
+}

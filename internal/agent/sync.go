@@ -1,0 +1,206 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/k3join/k3join/internal/notify"
+	"github.com/k3join/k3join/internal/retry"
+	"github.com/k3join/k3join/pkg/executor"
+	"github.com/k3join/k3join/pkg/fault"
+	"github.com/k3join/k3join/pkg/join"
+)
+
+const (
+	// refusalPause keeps a node that is refused from costing the server an scrypt a second.
+	refusalPause = 15 * time.Second
+	notableSkew  = 5 * time.Minute
+)
+
+// syncer runs the node's exchanges with the supervisor: the first join, and the
+// same again to catch up after a start, a reconnection or a change of address, and to renew.
+type syncer struct {
+	client  *join.Client
+	changed *notify.Signal
+
+	mu sync.Mutex
+	syncState
+}
+
+type syncState struct {
+	round     int    // counts the requests for a sync
+	prefer    string // the server to ask first
+	doneAt    time.Time
+	failure   error
+	skew      time.Duration
+	trustedCA bool // a server has been verified
+	usedToken bool
+	claimed   types.UID // the Node for which claimName has succeeded
+	// finalConfig means that a server which has finished starting has given its config.
+	finalConfig bool
+}
+
+func (s *syncer) snapshot() syncState {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.syncState
+}
+
+func (s *syncer) update(change func(*syncState)) {
+	s.mu.Lock()
+	change(&s.syncState)
+	s.mu.Unlock()
+	s.changed.Fire()
+}
+
+func (s *syncer) sawTrustedCA() bool { return s.snapshot().trustedCA }
+
+// request asks for another sync, first with the given server if there is one.
+func (s *syncer) request(server string) {
+	s.update(func(state *syncState) { state.round, state.prefer, state.doneAt = state.round+1, server, time.Time{} })
+}
+
+func (a *Agent) syncWithServer(context.Context) error {
+	state := a.syncer.snapshot()
+	if !a.state.Joined && endsFirstJoin(state.failure) {
+		return state.failure
+	}
+	if a.node.State().Retired {
+		a.drop("join") // with the token it would claim the name again
+		return nil
+	}
+	ips := slices.Concat(a.ips, a.cfg.ExternalIPs)
+	slices.SortFunc(ips, netip.Addr.Compare) // their order is no reason to start again
+	a.keep(fmt.Sprint(state.round, ips), executor.Component{
+		Name: "join", Eager: a.eagerUntilJoined(),
+		Run: func(ctx context.Context) error { return a.syncWithAny(ctx, state.prefer, ips) },
+	})
+	a.keep("", executor.Component{Name: "renewal", Run: a.syncer.renewInTime})
+	return nil
+}
+
+// eagerUntilJoined leaves it to the tunnels of a joined node to find the server first.
+func (a *Agent) eagerUntilJoined() time.Duration {
+	if a.state.Joined {
+		return 0
+	}
+	return join.EagerFor
+}
+
+// endsFirstJoin reports whether only the operator can mend err.
+func endsFirstJoin(err error) bool {
+	return errors.Is(err, join.ErrNoPin) || fault.CauseOf(err) == fault.BadInput && !errors.Is(err, join.ErrNoToken)
+}
+
+// syncWithAny tries the servers in turn, and reports the failure of the best.
+func (a *Agent) syncWithAny(ctx context.Context, prefer string, ips []netip.Addr) (err error) {
+	servers := a.links.supervisor.Candidates()
+	if i := slices.Index(servers, prefer); i > 0 {
+		servers[0], servers[i] = prefer, servers[0]
+	}
+	for _, server := range servers {
+		failure := a.syncWith(ctx, server, ips)
+		if cause := fault.CauseOf(failure); cause != fault.NoAnswer && cause != fault.UntrustedCA {
+			err = failure // the others would say the same
+			break
+		}
+		err = cmp.Or(err, failure)
+	}
+	if ctx.Err() == nil {
+		a.syncer.update(func(state *syncState) {
+			if state.failure = err; err == nil {
+				state.doneAt = time.Now()
+			}
+		})
+	}
+	return paced(err)
+}
+
+func paced(err error) error {
+	switch fault.CauseOf(err) {
+	case fault.UntrustedCA, fault.TokenRefused, fault.NameTaken:
+		return retry.After(refusalPause, err)
+	default:
+		return err
+	}
+}
+
+func (a *Agent) syncWith(ctx context.Context, server string, ips []netip.Addr) error {
+	session, err := a.client.Connect(ctx, server)
+	if err != nil {
+		return err
+	}
+	defer session.Close()
+	a.syncer.update(func(state *syncState) {
+		if (session.Skew-state.skew).Abs() > notableSkew && session.Skew.Abs() > notableSkew {
+			side := map[bool]string{true: "ahead of", false: "behind"}[session.Skew > 0]
+			a.log.Warnf("clock: this machine's clock is %s %s that of %s; set it, for example with NTP", join.Roughly(session.Skew), side, server)
+		}
+		state.trustedCA, state.skew = true, session.Skew
+	})
+
+	if err := session.Sync(ctx, ips); err != nil {
+		return err
+	}
+	if session.UsedToken {
+		a.log.Infof("joined %s as %q", server, a.name)
+	}
+	a.syncer.update(func(state *syncState) { state.usedToken = state.usedToken || session.UsedToken })
+
+	// Nothing that the kubelet waits for comes after this point.
+	apiservers, err := session.APIServers(ctx)
+	if err != nil {
+		return err
+	}
+	a.links.list.Set(apiservers)
+	if err := session.SyncFinalConfig(ctx); err != nil {
+		return err
+	}
+	a.syncer.update(func(state *syncState) { state.finalConfig = true })
+	return session.ForgetRetiredCAs(ctx, a.links.supervisor.Servers())
+}
+
+// renewInTime asks for a sync when the certificates are due, by the server's clock.
+func (s *syncer) renewInTime(ctx context.Context) error {
+	for {
+		changed := s.changed.Next()
+		var due <-chan time.Time
+		if state := s.snapshot(); !state.doneAt.IsZero() { // else a sync is under way
+			held := s.client.State()
+			wait := time.Until(held.RenewAt.Add(state.skew))
+			if held.RenewAt.Add(state.skew + 2*time.Second).Before(state.doneAt) {
+				wait = time.Until(state.doneAt.Add(time.Hour)) // an old server has sent the same certificate again
+			}
+			due = time.After(max(wait, time.Second))
+		}
+		select {
+		case <-due:
+			s.request("")
+		case <-changed:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// claimName tells the server this node's password for a Node that was made without the token.
+func (a *Agent) claimName(ctx context.Context, uid types.UID) error {
+	session, err := a.client.Connect(ctx, a.links.supervisor.Candidates()[0])
+	if err != nil {
+		return err
+	}
+	defer session.Close()
+	if err := session.ClaimName(ctx); err != nil {
+		return paced(err)
+	}
+	a.syncer.update(func(state *syncState) { state.claimed = uid })
+	return nil
+}

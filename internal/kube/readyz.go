@@ -1,0 +1,47 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/k3join/k3join/internal/dial"
+)
+
+const maxReadyz = 64 << 10
+
+// Readyz returns nil if the apiserver at address is ready, and else names the checks that fail.
+func Readyz(ctx context.Context, client *http.Client, address string) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+address+"/readyz", nil)
+	if err != nil {
+		return err
+	}
+	response, err := client.Do(request)
+	if failure, ok := errors.AsType[*url.Error](err); ok {
+		return dial.Plain(failure.Err) // without the URL, which may not be where the balancer went
+	} else if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	body, _ := io.ReadAll(io.LimitReader(response.Body, maxReadyz)) // the status decides; the body only explains
+	if response.StatusCode == http.StatusOK {
+		return nil
+	}
+	var failing []string
+	for line := range strings.Lines(string(body)) {
+		if check, failed := strings.CutPrefix(line, "[-]"); failed {
+			name, _, _ := strings.Cut(check, " ")
+			failing = append(failing, name)
+		}
+	}
+	if len(failing) > 0 {
+		return fmt.Errorf("these /readyz checks fail: %.500q", strings.Join(failing, ", "))
+	}
+	return fmt.Errorf("/readyz answers %d: %.200q", response.StatusCode, strings.TrimSpace(string(body)))
+}

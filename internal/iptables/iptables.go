@@ -102,7 +102,7 @@ func (t Tables) run(ctx context.Context, suffix, input string, args ...string) (
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	var complaint bytes.Buffer
-	command := exec.CommandContext(ctx, path, args...) //nolint:gosec // a fixed name on the operator's search path
+	command := exec.CommandContext(ctx, path, args...)
 	command.Stdin, command.Stderr = strings.NewReader(input), &complaint
 	command.Env = []string{"PATH=" + strings.Join(t.SearchPath, ":")} // the agent's own may hold the token
 	output, err := command.Output()

@@ -2,23 +2,15 @@ package podnet
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
-	"os"
 	"path/filepath"
 	"reflect"
 
-	"github.com/k3join/k3join/internal/atomicfile"
 	"github.com/k3join/k3join/internal/flannel"
+	"github.com/k3join/k3join/internal/statefile"
 )
 
-const savedFormat = 1
-
-// savedSubnet lets a node that boots without its server write the CNI file.
-type savedSubnet struct {
-	Format int `json:"format"`
-	flannel.Subnet
-}
+const subnetFormat = 1
 
 // stateDir holds all that the pod network keeps across a reboot, but for the CNI file.
 func stateDir(agentDir string) string { return filepath.Join(agentDir, "podnet") }
@@ -30,7 +22,7 @@ func (n *Network) publish(ctx context.Context) error {
 	subnet, waiting := n.flannel.Subnet()
 	published, failure := n.current()
 	if waiting != nil || n.protected() != nil || failure == nil && reflect.DeepEqual(published, &subnet) {
-		return nil //nolint:nilerr // Ready reports the wait, and its end calls publish again
+		return nil // Ready reports the wait, and its end calls publish again
 	}
 	if err := n.moveTo(ctx, subnet); err != nil {
 		n.record(published, err)
@@ -51,22 +43,14 @@ func (n *Network) moveTo(ctx context.Context, subnet flannel.Subnet) error {
 			return fmt.Errorf("moving pods to the new pod CIDR %v: %w", subnet.PodCIDRs, err)
 		}
 	}
-	data, err := json.Marshal(savedSubnet{Format: savedFormat, Subnet: subnet})
-	if err != nil {
-		return err
-	}
-	return atomicfile.Write(subnetPath(n.config.AgentDir), data, 0o600)
+	return statefile.Write(subnetPath(n.config.AgentDir), subnetFormat, subnet)
 }
 
+// loadSubnet lets a node that boots without its server write the CNI file.
 func loadSubnet(agentDir string) (flannel.Subnet, error) {
-	path := subnetPath(agentDir)
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return flannel.Subnet{}, err
+	subnet, err := statefile.Read[flannel.Subnet](subnetPath(agentDir), subnetFormat)
+	if err == nil && (len(subnet.PodCIDRs) == 0 || len(subnet.PodCIDRs) != len(subnet.ClusterCIDRs)) {
+		return flannel.Subnet{}, fmt.Errorf("%s is damaged", subnetPath(agentDir))
 	}
-	var saved savedSubnet
-	if json.Unmarshal(data, &saved) != nil || saved.Format != savedFormat || len(saved.PodCIDRs) == 0 || len(saved.PodCIDRs) != len(saved.ClusterCIDRs) {
-		return flannel.Subnet{}, fmt.Errorf("%s is damaged or of another format", path)
-	}
-	return saved.Subnet, nil
+	return subnet, err
 }

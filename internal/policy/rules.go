@@ -149,7 +149,7 @@ func (t *transaction) set(f family, addrs addrSet) string {
 	sum := sha256.Sum256(content)
 	name := "s" + hex.EncodeToString(sum[:15]) // old kernels take 31 characters
 	if !t.present[name] && !t.wanted[name] {
-		set := &nftables.Set{Table: t.table, Name: name, KeyType: f.key, Interval: true, ID: uint32(len(t.wanted) + 1)} //nolint:gosec // a count
+		set := &nftables.Set{Table: t.table, Name: name, KeyType: f.key, Interval: true, ID: uint32(len(t.wanted) + 1)}
 		t.err = errors.Join(t.err, t.conn.AddSet(set, nil))
 		for ranges := range slices.Chunk(addrs, elementsPerMessage/2) {
 			t.err = errors.Join(t.err, t.conn.SetAddElements(set, intervals(ranges)))
@@ -176,7 +176,7 @@ func portMatches(ports []portRange) []match {
 	if len(ports) == 0 {
 		return []match{nil}
 	}
-	number := func(port int32) []byte { return binary.BigEndian.AppendUint16(nil, uint16(port)) } //nolint:gosec // the apiserver has checked it
+	number := func(port int32) []byte { return binary.BigEndian.AppendUint16(nil, uint16(port)) }
 	var matches []match
 	for _, r := range ports {
 		if protocol, known := protocolNumbers[r.protocol]; known {

@@ -14,6 +14,8 @@ import (
 	types100 "github.com/containernetworking/cni/pkg/types/100"
 	"github.com/containernetworking/cni/pkg/version"
 	"github.com/vishvananda/netlink"
+
+	"github.com/k3join/k3join/internal/statefile"
 )
 
 // StepName is the name under which the k3join binary is a CNI plugin.
@@ -66,7 +68,7 @@ func add(call *skel.CmdArgs) error {
 	if err != nil {
 		return err
 	}
-	if err := config.Node.saveSandbox(call.ContainerID, s); err != nil {
+	if err := statefile.Write(config.Node.sandboxPath(call.ContainerID), format, s); err != nil {
 		return err
 	}
 	if err := config.Node.admit(s); err != nil {
@@ -107,7 +109,7 @@ func (n Node) describe(call *skel.CmdArgs, previous types.Result) (*sandbox, err
 			p.LinkLocal = linkLocalOf(iface.Mac)
 		}
 	}
-	s := &sandbox{Format: format, Netns: call.Netns, Pod: p}
+	s := &sandbox{Netns: call.Netns, Pod: p}
 	// The apiserver's UIDs have dashes. That of a static pod is a hash.
 	if !strings.Contains(p.UID, "-") {
 		manifest := n.findManifest(p.Namespace, p.Name)

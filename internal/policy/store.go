@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/k3join/k3join/internal/atomicfile"
+	"github.com/k3join/k3join/internal/statefile"
 )
 
 const format = 1
@@ -27,16 +27,10 @@ type Node struct {
 
 // sandbox is the CNI step's record of a pod's network, written before the pod has a process.
 type sandbox struct {
-	Format int    `json:"format"`
-	Netns  string `json:"netns"`
+	Netns string `json:"netns"`
 	// Static says that the pod need not be in the API.
 	Static bool `json:"static,omitempty"`
 	Pod    pod  `json:"pod"`
-}
-
-type savedCluster struct {
-	Format int `json:"format"`
-	cluster
 }
 
 func clusterPath(stateDir string) string { return filepath.Join(stateDir, "policies.json") }
@@ -46,32 +40,15 @@ func (n Node) socketPath() string { return filepath.Join(n.RunDir, "policy.sock"
 func (n Node) sandboxPath(id string) string { return filepath.Join(n.RunDir, "sandboxes", id+".json") }
 
 func (n Node) saveCluster(c *cluster) error {
-	data, err := json.Marshal(savedCluster{Format: format, cluster: *c})
-	if err != nil {
-		return err
-	}
-	return atomicfile.Write(clusterPath(n.StateDir), data, 0o600)
+	return statefile.Write(clusterPath(n.StateDir), format, c)
 }
 
 func (n Node) loadCluster() (*cluster, error) {
-	path := clusterPath(n.StateDir)
-	data, err := os.ReadFile(path)
+	c, err := statefile.Read[cluster](clusterPath(n.StateDir), format)
 	if err != nil {
 		return nil, err
 	}
-	var saved savedCluster
-	if json.Unmarshal(data, &saved) != nil || saved.Format != format {
-		return nil, fmt.Errorf("%s is damaged or of another format", path)
-	}
-	return &saved.cluster, nil
-}
-
-func (n Node) saveSandbox(id string, s *sandbox) error {
-	data, err := json.Marshal(s)
-	if err != nil {
-		return err
-	}
-	return atomicfile.Write(n.sandboxPath(id), data, 0o600)
+	return &c, nil
 }
 
 func (n Node) loadSandboxes() ([]*sandbox, error) {
@@ -80,21 +57,17 @@ func (n Node) loadSandboxes() ([]*sandbox, error) {
 	var sandboxes []*sandbox
 	for _, name := range names {
 		path := filepath.Join(dir, name)
-		data, err := os.ReadFile(path)
-		if errors.Is(err, fs.ErrNotExist) {
-			continue // its pod has just ended
-		} else if err != nil {
+		s, err := statefile.Read[sandbox](path, format)
+		if _, unreadable := errors.AsType[*fs.PathError](err); unreadable && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
-		}
-		s := &sandbox{}
-		if json.Unmarshal(data, s) != nil || s.Format != format {
-			continue // the API's addresses stand in, as for a pod that a stock agent started
+		} else if err != nil {
+			continue // its pod has just ended, or the API's addresses stand in as for a pod that a stock agent started
 		}
 		if _, err := os.Lstat(s.Netns); errors.Is(err, fs.ErrNotExist) {
 			_ = os.Remove(path) // it ended under another CNI file; what stays is skipped again
 			continue
 		}
-		sandboxes = append(sandboxes, s)
+		sandboxes = append(sandboxes, &s)
 	}
 	return sandboxes, nil
 }
@@ -108,7 +81,7 @@ func (n Node) lock() (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil { //nolint:gosec // a descriptor fits
+	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
 		return nil, errors.Join(fmt.Errorf("locking %s: %w", file.Name(), err), file.Close())
 	}
 	return file, nil

@@ -25,7 +25,7 @@ func Main(m *testing.M) {
 		}
 		os.Exit(m.Run())
 	}
-	again := exec.Command("/proc/self/exe", os.Args[1:]...) //nolint:gosec,noctx // this test binary
+	again := exec.Command("/proc/self/exe", os.Args[1:]...)
 	again.Env, again.Stdout, again.Stderr = append(os.Environ(), insideVariable+"=1"), os.Stdout, os.Stderr
 	again.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL}
 	err := again.Run()
@@ -52,7 +52,7 @@ func Require(t testing.TB, programs ...string) {
 func Sh(t testing.TB, script string) string {
 	t.Helper()
 	Require(t)
-	output, err := exec.Command("sh", "-ec", script).CombinedOutput() //nolint:gosec,noctx // the test's own; also runs in cleanups
+	output, err := exec.Command("sh", "-ec", script).CombinedOutput()
 	if err != nil {
 		t.Fatalf("%s: %v\n%s", script, err, output)
 	}

@@ -1,0 +1,174 @@
+package network
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/k3join/k3join/test/lab"
+)
+
+const lockDown = "podSelector: {matchExpressions: [{key: app, operator: In, values: [locked]}]}, policyTypes: [Ingress, Egress]"
+
+// banner is a command that answers on port 80 as serve does.
+var banner = []string{"nc", "-ll", "-p", "80", "-e", "echo", "-n", "192.0.2.1:1"}
+
+// knock tries the address without pause. The result ends that, and counts the calls that were answered.
+func knock(t *testing.T, from *place, addr netip.Addr) func() int {
+	ctx, cancel := context.WithCancel(t.Context())
+	var knocking sync.WaitGroup
+	answered := 0
+	knocking.Go(func() {
+		for ; ctx.Err() == nil; time.Sleep(5 * time.Millisecond) {
+			if _, err := from.call("tcp", netip.AddrPortFrom(addr, 80), 20*time.Millisecond); err == nil {
+				answered++
+			}
+		}
+	})
+	stop := func() int { cancel(); knocking.Wait(); return answered }
+	t.Cleanup(func() { stop() })
+	return stop
+}
+
+// The slow link makes a pod's address reach the API long after its first packet.
+func TestFirstMomentOfAPod(t *testing.T) {
+	c := lab.NewCluster(t, lab.Options{})
+	node := c.NewNode(t, "a")
+	node.Join(t, lab.Agent{})
+	witness := podPlace(t, c, node, create(t, c, node.Pod("witness"))).serve(t, 80)
+	node.SetDelay(t, 200*time.Millisecond)
+	script := fmt.Sprintf("%s & if nc -w 2 %s 80 </dev/null; then echo ' got out'; else echo 'held in'; fi; wait", strings.Join(banner, " "), witness.addrs[0])
+
+	next := witness.addrs[0]
+	for round := range 3 {
+		for _, app := range []string{"locked", "free"} {
+			next = next.Next() // host-local counts up
+			stop := knock(t, witness, next)
+			pod := node.Pod(fmt.Sprint(app, round), "sh", "-c", script)
+			pod.Labels["app"] = app
+			pod.Spec.Containers[0].ReadinessProbe = &corev1.Probe{PeriodSeconds: 1,
+				ProbeHandler: corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt32(80)}}}
+			if round == 0 && app == "locked" {
+				setPolicies(t, c, "default", lockDown)
+			}
+			if got := c.RunPod(t, pod).Status.PodIP; got != next.String() {
+				t.Fatalf("the pod has %s, and the test knocked at %s", got, next)
+			}
+			var log string
+			lab.Eventually(t, "the pod's first call to end", func() (err error) {
+				if log, err = c.TryKubectl("logs", pod.Name); !strings.Contains(log, "got out") && !strings.Contains(log, "held in") {
+					return fmt.Errorf("its log is %q: %w", log, err)
+				}
+				return nil
+			})
+			if answered, free := stop(), app == "free"; answered > 0 != free || strings.Contains(log, "got out") != free {
+				t.Errorf("%s answered %d calls, and says %q", pod.Name, answered, log)
+			}
+		}
+	}
+}
+
+func TestPoliciesOutlastAgentServerAndPower(t *testing.T) {
+	c := lab.NewCluster(t, lab.Options{})
+	node := c.NewNode(t, "a")
+	setPolicies(t, c, "default", lockDown)
+	statics := []*corev1.Pod{writeStaticPod(t, node, "locked", banner...), writeStaticPod(t, node, "free", banner...)}
+	agent := node.Join(t, lab.Agent{})
+	locked, free := podPlace(t, c, node, statics[0]), podPlace(t, c, node, statics[1])
+	client := podPlace(t, c, node, create(t, c, node.Pod("client")))
+	probes := []probe{tcp(client, locked.addrs[0], 80, false), tcp(client, free.addrs[0], 80, true), tcp(locked, free.addrs[0], 80, false)}
+	expect(t, "the policy to hold", probes...)
+
+	stop := knock(t, client, locked.addrs[0])
+	node.DropPackets(t)
+	agent.Signal(t, syscall.SIGKILL)
+	agent.Wait(t)
+	expect(t, "the policy to hold without the agent", probes...)
+	node.StartAgent(t, lab.Agent{}).WaitLog(t, "PodNetworkReady")
+	expect(t, "the policy to hold without the server", probes...)
+	if answered := stop(); answered > 0 {
+		t.Errorf("the pod answered %d calls meanwhile", answered)
+	}
+
+	// A static pod that the API has never seen is known by its manifest.
+	node.PowerCut(t)
+	node.Boot(t)
+	node.LinkDown(t)
+	writeStaticPod(t, node, "newcomer", banner...)
+	node.StartAgent(t, lab.Agent{})
+	offline := map[string]*place{}
+	for _, name := range []string{"locked", "free", "newcomer"} {
+		offline[name] = staticPlace(t, node, name)
+	}
+	home := hostPlace(node.Host, false)
+	expect(t, "the policy to hold after a boot without a link",
+		tcp(home, offline["locked"].addrs[0], 80, true), tcp(offline["free"], offline["locked"].addrs[0], 80, false),
+		tcp(offline["free"], offline["newcomer"].addrs[0], 80, true), tcp(offline["locked"], offline["free"].addrs[0], 80, false))
+
+	setPolicies(t, c, "default")
+	node.LinkUp(t)
+	expect(t, "a change made meanwhile to count", tcp(offline["free"], offline["locked"].addrs[0], 80, true))
+}
+
+// staticPlace finds a pod without the API, in the runtime's record of CNI results.
+func staticPlace(t *testing.T, node *lab.Node, name string) (p *place) {
+	t.Helper()
+	lab.Eventually(t, "the static pod "+name+" to have an address", func() error {
+		text, err := node.Try("sh", "-c", `for f in $(grep -l '"`+name+"-"+node.Name+`"' /var/lib/cni/results/cbr0-*); do
+			test -e "$(grep -o '/var/run/netns/[^"]*' $f | head -1)" && grep -o '"address":"[^/]*' $f | cut -d'"' -f4; done; true`)
+		addr, parseErr := netip.ParseAddr(text)
+		p = &place{name: name, addrs: []netip.Addr{addr}}
+		return errors.Join(err, parseErr)
+	})
+	p.enter = node.PodNetwork(t, &corev1.Pod{Status: corev1.PodStatus{PodIP: p.addrs[0].String()}})
+	return p
+}
+
+func TestTakeoverLeavesNoPodOpen(t *testing.T) {
+	lab.K3s(t)
+	c := lab.NewCluster(t, lab.Options{})
+	a, b := c.NewNode(t, "a"), c.NewNode(t, "b")
+	stock := a.Join(t, lab.Agent{Stock: true})
+	b.Join(t, lab.Agent{Stock: true})
+	setPolicies(t, c, "default", lockDown)
+	locked := podPlace(t, c, a, create(t, c, a.Pod("locked"))).serve(t, 80)
+	free := podPlace(t, c, a, create(t, c, a.Pod("free"))).serve(t, 80)
+	remote := podPlace(t, c, b, create(t, c, b.Pod("remote")))
+	probes := func(open bool) []probe {
+		return []probe{tcp(remote, free.addrs[0], 80, true), tcp(remote, locked.addrs[0], 80, open), tcp(free, locked.addrs[0], 80, open)}
+	}
+	expect(t, "stock to enforce the policy", probes(false)...)
+	mac := a.ReadFile(t, "/sys/class/net/flannel.1/address")
+
+	stop := knock(t, free, locked.addrs[0])
+	stock.Stop(t)
+	a.Join(t, lab.Agent{})
+	lab.Eventually(t, "stock's rules to go", func() error {
+		if left := a.Run(t, "sh", "-c", "iptables -S; ipset list -n"); strings.Contains(left, "KUBE-ROUTER") || strings.Contains(left, "KUBE-DST") {
+			return fmt.Errorf("there are\n%s", left)
+		}
+		return nil
+	})
+	expect(t, "k3join to enforce the policy", probes(false)...)
+	if answered := stop(); answered > 0 {
+		t.Errorf("the pod answered %d calls during the takeover", answered)
+	}
+	if now := a.ReadFile(t, "/sys/class/net/flannel.1/address"); now != mac {
+		t.Errorf("the VXLAN address went from %s to %s", mac, now)
+	}
+	if jumps := strings.Count(a.Run(t, "iptables-save"), "-j FLANNEL-"); jumps != 2 {
+		t.Errorf("%d rules lead to flannel's two chains", jumps)
+	}
+	later := podPlace(t, c, a, create(t, c, a.Pod("later")))
+	setPolicies(t, c, "default")
+	expect(t, "a new pod and a changed policy to work", append(probes(true), tcp(later, locked.addrs[0], 80, true))...)
+}

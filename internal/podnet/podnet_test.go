@@ -187,3 +187,39 @@ func TestCNIDirsNamesMissingPlugins(t *testing.T) {
 		t.Errorf("it wrote %v", written)
 	}
 }
+
+func TestIPv6Only(t *testing.T) {
+	r := newRig(t, "vxlan")
+	r.config.ClusterCIDRs = r.config.ClusterCIDRs[1:]
+	ownnet.Sh(t, "ip addr flush dev eth0 to 192.0.2.0/24; ip -6 route add default via 2001:db8::254")
+	r.start(node("here", 1))
+	r.awaitPatch(`public-ipv6":"2001:db8::1"`)
+	r.announce("ADDED", node("peer", 2), "vxlan", peerVTEP, 2)
+	r.await(peerRoutes, "via fd42:0:0:2:: dev flannel-v6.1")
+	r.await("cat "+r.cniPath(), "fd42:0:0:1::/64")
+	r.await("grep 10.42 "+r.cniPath()+"; ip link show flannel.1", "")
+}
+
+func TestNoPodsWhereTheKernelRefusesTheRules(t *testing.T) {
+	r := newRig(t, "vxlan")
+	_, stop := r.start(node("here", 1))
+	r.await("ls "+stateDir(r.config.AgentDir), "subnet.json")
+	stop()
+	// A chain of that name on another hook makes the kernel refuse the transaction.
+	ownnet.Sh(t, `nft "flush ruleset; add table inet k3join; add chain inet k3join forward { type filter hook input priority 5; }"`)
+	n, _ := r.start(node("here", 1))
+	if err := n.Ready(t.Context()); fault.CauseOf(err) != fault.UnfitHost {
+		t.Errorf("Ready must say why, got %v", err)
+	}
+	r.await("ls "+cniDir(r.config.AgentDir), "")
+
+	r.config.Backend = BackendNone
+	none, err := New(r.config)
+	r.must(err)
+	if none.Restore(t.Context()) == nil {
+		t.Error("with a CNI that is not ours, only an error holds pods back")
+	}
+
+	ownnet.Sh(t, "nft flush ruleset")
+	r.await("cat "+r.cniPath(), "k3join-policy")
+}

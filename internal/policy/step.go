@@ -37,7 +37,7 @@ type stepConfig struct {
 // podArgs are the runtime's CNI_ARGS, and must have their names. cri-dockerd gives no UID.
 type podArgs struct {
 	types.CommonArgs
-	K8S_POD_NAMESPACE, K8S_POD_NAME, K8S_POD_UID types.UnmarshallableString //nolint:revive,staticcheck // see above
+	K8S_POD_NAMESPACE, K8S_POD_NAME, K8S_POD_UID types.UnmarshallableString //nolint:revive // see above
 }
 
 // StepMain serves one call of the runtime and returns the exit code.

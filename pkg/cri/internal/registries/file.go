@@ -85,6 +85,21 @@ func parse(text []byte) (file File, warnings []string, err error) {
 	return file, warnings, nil
 }
 
+// likelyFix names what a copy from a web page or an editor has put into text that does not parse.
+func likelyFix(text []byte) string {
+	for i, line := range strings.Split(string(text), "\n") {
+		switch line = strings.TrimLeft(line, " "); {
+		case strings.HasPrefix(line, "```"):
+			return fmt.Sprintf("remove the Markdown fence on line %d", i+1)
+		case strings.HasPrefix(line, "\t"):
+			return fmt.Sprintf("indent line %d with spaces, not a tab", i+1)
+		case strings.Contains(line, "\u00a0"):
+			return fmt.Sprintf("type the non-breaking space on line %d as a plain one", i+1)
+		}
+	}
+	return `check the indentation, and put quotes around "*" and around passwords`
+}
+
 func keysOf(typeName string) string {
 	return map[string]string{
 		"File":   "mirrors and configs",

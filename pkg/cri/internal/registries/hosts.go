@@ -40,7 +40,7 @@ func Load(file string, noDefaultEndpoint bool) (*Hosts, error) {
 	}
 	parsed, warnings, err := parse(text)
 	if err != nil {
-		return nil, h.refuse(err, `check the indentation, and put quotes around "*" and around passwords`)
+		return nil, h.refuse(err, likelyFix(text))
 	}
 	for _, warning := range warnings {
 		h.warn(warning)
@@ -101,8 +101,8 @@ func (h *Hosts) plan() error {
 func (h *Hosts) checkConfig(registry string, config Config) {
 	if auth := config.Auth; auth != nil && registry == wildcard {
 		h.warn(`credentials under "*" are sent nowhere; put them under each host's name`)
-	} else if auth != nil && auth.Username != "" && auth.Password == "" {
-		h.warn(registry + " has a username and no password; one that starts with #, ! or & needs quotes")
+	} else if auth != nil && auth.IdentityToken == "" && (auth.Username == "") != (auth.Password == "") {
+		h.warn(registry + " has only one of username and password; a value that starts with #, ! or & needs quotes")
 	}
 	if tls := config.TLS; tls != nil {
 		for _, file := range []string{tls.CAFile, tls.CertFile, tls.KeyFile} {

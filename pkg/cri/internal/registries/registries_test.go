@@ -82,7 +82,10 @@ func TestRoutes(t *testing.T) {
 		"a misspelt key opens nothing": {
 			text: `mirrors: {r: {endpoints: [m]}}`, noDefault: true, want: routes{"r": ""}, warning: "line 1: an unknown key is ignored; valid there are endpoint",
 		},
-		"an invalid endpoint":   {text: `mirrors: {r: {endpoint: ["ftp://m", n]}}`, want: routes{"r": "https://n/v2 https://r/v2"}, warning: "endpoint 1 of mirror r"},
+		"an invalid endpoint": {text: `mirrors: {r: {endpoint: ["ftp://m", n]}}`, want: routes{"r": "https://n/v2 https://r/v2"}, warning: "endpoint 1 of mirror r"},
+		"a password that YAML takes for a comment": {
+			text: "configs:\n  r:\n    auth:\n      username: u\n      password: #1", want: routes{"r": "https://r/v2"}, warning: "needs quotes",
+		},
 		"a key that is no host": {text: `mirrors: {"..": {endpoint: [m]}, r/team: {endpoint: [m]}}`, want: routes{}, warning: `"r/team" under mirrors`},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -103,7 +106,9 @@ func TestRefusals(t *testing.T) {
 		`mirrors: {r: {endpoint: [m], rewrite: {"^rancher/(.*)": "x/$1"}}}`: "rewrite of mirror r",
 		"mirrors:\n  *:\n    endpoint: [m]":                                 `quotes around "*"`,
 		`configs: {r: , "https://r": }`:                                     "two entries for r",
-		"mirrors:\n\tr:":                                                    "line 2",
+		"mirrors:\n\tr:":                                                    "indent line 2 with spaces",
+		"```yaml\nmirrors:\n```":                                            "fence on line 1",
+		"configs:\n  r:\u00a0\n    tls:":                                    "non-breaking space on line 2",
 	} {
 		if _, err := load(t, text, false); fault.CauseOf(err) != fault.BadInput || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", text, err, want)

@@ -59,6 +59,8 @@ type Agent struct {
 	resolvConf string
 	runtime    *runtime
 	network    *podnet.Network
+	staticPods staticPods
+	reporting  reporting
 }
 
 // New checks that the host can be a node, takes its data directory, and reads what is saved there. It starts nothing.
@@ -83,7 +85,7 @@ func New(cfg *config.Config, log logrus.FieldLogger) (_ *Agent, err error) {
 		return nil, err
 	}
 	a.closers = append(a.closers, lock)
-	if a.name, err = nodeName(cfg); err != nil {
+	if a.name, err = NodeName(cfg); err != nil {
 		return nil, err
 	}
 	if a.client, err = NewClient(cfg, a.name, log); err != nil {
@@ -112,6 +114,7 @@ func (a *Agent) Prepare(ctx context.Context) error {
 		a.joinDeadline = time.Now().Add(a.cfg.JoinTimeout)
 	}
 	return a.converge(ctx, func() bool { return a.state.Joined },
+		a.report,
 		a.watchHost,
 		a.syncWithServer,
 		when(a.syncer.sawTrustedCA, a.startRuntime), // it comes up while the certificates are signed
@@ -122,6 +125,7 @@ func (a *Agent) Prepare(ctx context.Context) error {
 func (a *Agent) Run(ctx context.Context) error {
 	return a.converge(ctx, func() bool { return false },
 		a.startRuntime,
+		a.report,
 		a.startBalancers,
 		a.watchHost,
 		a.syncWithServer,
@@ -131,6 +135,7 @@ func (a *Agent) Run(ctx context.Context) error {
 		a.keepNode,
 		when(a.runtimeReady,
 			a.openTunnels,
+			a.publishStaticPods,
 			a.startKubelet,
 			a.startKubeProxy,
 			a.watchImages,

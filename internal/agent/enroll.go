@@ -26,7 +26,7 @@ func Enroll(ctx context.Context, cfg *config.Config, log logrus.FieldLogger) err
 		return err
 	}
 	defer lock.Close()
-	name, err := nodeName(cfg)
+	name, err := NodeName(cfg)
 	if err != nil {
 		return err
 	}

@@ -30,8 +30,8 @@ func NewClient(cfg *config.Config, nodeName string, log logrus.FieldLogger) (*jo
 	})
 }
 
-// nodeName makes the node's ID if one is asked for and there is none yet.
-func nodeName(cfg *config.Config) (string, error) {
+// NodeName makes the node's ID if one is asked for and there is none yet.
+func NodeName(cfg *config.Config) (string, error) {
 	name := cfg.NodeName
 	if name == "" {
 		hostname, _ := os.Hostname() // an empty one is refused below

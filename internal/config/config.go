@@ -74,6 +74,8 @@ type Config struct {
 	LogFile, LogFormat      string
 	AlsoLogToStderr         bool
 	EnablePprof             bool
+	MetricsAddress          string
+	StaticPodDir            string
 
 	// Args and Env are the settings as given, less secrets, for the Node's annotations.
 	Args []string

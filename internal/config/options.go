@@ -54,6 +54,7 @@ func (c *Config) topics() []topic {
 			{name: "node-taint", parser: list(&c.NodeTaints, parseTaint).splitAtCommas(), usage: "`key=value:Effect` taint that the Node registers with"},
 			{name: "kubelet-arg", parser: list(&c.KubeletArgs, parseExtraArg), usage: "`name=value` argument of the kubelet"},
 			{name: "kube-proxy-arg", parser: list(&c.KubeProxyArgs, parseExtraArg), usage: "`name=value` argument of kube-proxy"},
+			{name: "static-pod-dir", own: true, parser: path(&c.StaticPodDir), usage: "`directory` of static pods that k3join starts in order"},
 			{name: "protect-kernel-defaults", parser: toggle(&c.ProtectKernelDefaults), usage: "make the kubelet fail rather than change sysctls"},
 		}},
 		{"Network", []option{
@@ -84,13 +85,14 @@ func (c *Config) topics() []topic {
 			{name: "image-credential-provider-bin-dir", value: "/var/lib/rancher/credentialprovider/bin", parser: path(&c.CredentialProviderDir), usage: "`directory` of the kubelet's credential providers"},
 			{name: "image-credential-provider-config", value: "/var/lib/rancher/credentialprovider/config.yaml", parser: path(&c.CredentialProviderFile), usage: "config `file` of those providers"},
 		}},
-		{"Logs", []option{
+		{"Logs and metrics", []option{
 			{name: "debug", env: "DEBUG", parser: toggle(&c.Debug), usage: "log more, and copy the children's logs to the agent's"},
 			{name: "log", short: "l", parser: path(&c.LogFile), usage: "log to this rotated `file`"},
 			{name: "alsologtostderr", parser: toggle(&c.AlsoLogToStderr), usage: "with --log, log to standard error too"},
 			{name: "log-format", own: true, value: "text", parser: into(&c.LogFormat, oneOf("text", "json")), usage: "`format` of the log: text or json"},
 			{name: "v", short: "v", parser: into(&c.Verbosity, parseNumber), usage: "log `level` of the kubelet and kube-proxy"},
 			{name: "vmodule", parser: text(&c.VModule), usage: "`pattern=level` list for the kubelet and kube-proxy"},
+			{name: "metrics-address", own: true, parser: into(&c.MetricsAddress, parseListenAddress), usage: "`host:port` at which to serve /metrics and /healthz (default: off)"},
 			{name: "enable-pprof", parser: toggle(&c.EnablePprof), usage: "serve the agent's profiles on the supervisor port, to cluster clients"},
 		}},
 		{"", []option{ // known, so that they are refused with a reason

@@ -3,6 +3,7 @@ package config
 import (
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"path/filepath"
 	"slices"
@@ -116,6 +117,15 @@ func parseIP(text string) (netip.Addr, error) {
 		return netip.Addr{}, fmt.Errorf("%q is not an IP address", text)
 	}
 	return ip.Unmap(), nil
+}
+
+func parseListenAddress(text string) (string, error) {
+	_, port, err := net.SplitHostPort(text)
+	if err != nil {
+		return "", fmt.Errorf("%q is not a host and port such as 127.0.0.1:9101", text)
+	}
+	_, err = parseNumber(port)
+	return text, err
 }
 
 // ParseNodeName lower-cases a name, and checks that Kubernetes will take it.

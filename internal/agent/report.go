@@ -1,0 +1,7 @@
+package agent
+
+import "context"
+
+type reporting struct{}
+
+func (a *Agent) report(context.Context) error { return nil }

@@ -20,9 +20,9 @@ ln -s pts/ptmx dev/ptmx
 ln -s null dev/kmsg
 ln -s /proc/self/fd dev/fd
 for stream in 0:stdin 1:stdout 2:stderr; do ln -s "fd/${stream%:*}" "dev/${stream#*:}"; done
-while read -r shared; do
-	mkdir -p ".$shared"
-	mount --bind -o ro "$shared" ".$shared"
+while read -r folder; do
+	mkdir -p ".$folder"
+	mount --bind -o ro "$folder" ".$folder"
 done <<<"$SHARED"
 
 # Only net/ is the host's own. Plain files stand in for the machine-wide settings that a node insists on.

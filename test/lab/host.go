@@ -58,10 +58,10 @@ func (l *Lab) NewHost(t T, name string, traits ...Trait) *Host {
 	h := &Host{Name: name, lab: l, id: fmt.Sprint("host", octet), number: octet, octet: octet, systemd: slices.Contains(traits, Systemd)}
 	check(t, h.formatDisk())
 	t.Cleanup(func() {
-		h.PowerCut(t)
 		if t.Failed() {
 			h.showLogs(t)
 		}
+		h.PowerCut(t)
 		check(t, os.RemoveAll(h.dir()))
 	})
 	h.Boot(t)
@@ -132,6 +132,8 @@ func (h *Host) PowerCut(t T) {
 	h.unplug(t)
 	h.pid1().Signal(t, syscall.SIGKILL)
 	h.pid1().Wait(t)
+	// The port goes with the host's namespace, but a socket that the test holds can keep that alive.
+	_ = h.lab.onWire("ip -batch -", "link delete %s", h.id)
 }
 
 // Running reports whether the host has power.

@@ -16,6 +16,8 @@ func k3sCmd(t T, args ...string) Cmd {
 func (s *Server) startK3s(t T) {
 	t.Helper()
 	c := s.cluster
+	// It looks for this even with no agent.
+	s.Host.install(t, Tool(t, "host-local"))
 	s.process = s.Host.Start(t, k3sCmd(t, s.k3sArgs()...))
 	path := "/v1-k3s/readyz"
 	if s.etcdOnly {

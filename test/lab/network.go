@@ -68,12 +68,13 @@ func (h *Host) plugIn(t T) {
 	h.LinkUp(t)
 }
 
+// unplug clears the faults and takes the port off the bridge, which the host does not notice.
 func (h *Host) unplug(t T) {
 	t.Helper()
 	h.SetDelay(t, 0)
+	check(t, h.lab.onWire("ip -batch -", "link set %s nomaster", h.id))
 	h.PassPackets(t)
 	h.setReachable(false)
-	check(t, h.lab.onWire("ip -batch -", "link delete %s", h.id))
 }
 
 // LinkDown takes eth0 down, and its addresses and routes with it.

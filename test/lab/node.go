@@ -81,6 +81,8 @@ func (n *Node) StartAgent(t T, agent Agent) *Process {
 	cmd := Cmd{Args: []string{K3join(t), "agent"}}
 	if agent.Stock {
 		cmd = k3sCmd(t, "agent")
+		// Its CNI plugins must all be in one directory.
+		n.install(t, filepath.Join(filepath.Dir(K3s(t)), "flannel"))
 		// Without CAP_SYS_RESOURCE no sandbox starts otherwise.
 		n.WriteFile(t, n.AgentDir+"/etc/containerd/config-v3.toml.d/lab.toml",
 			"version = 3\n[plugins.'io.containerd.cri.v1.runtime']\nrestrict_oom_score_adj = true\n", 0o644)

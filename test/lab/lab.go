@@ -16,7 +16,13 @@ import (
 )
 
 // Patience is how long the lab waits for anything. It is long, since test machines are busy.
-const Patience = 3 * time.Minute
+// LAB_PATIENCE=30s gets to a failure sooner.
+var Patience = func() time.Duration {
+	if patience, err := time.ParseDuration(os.Getenv("LAB_PATIENCE")); err == nil {
+		return patience
+	}
+	return 3 * time.Minute
+}()
 
 //go:embed janitor.sh
 var janitorScript string

@@ -22,7 +22,7 @@ func (n *Node) UseContainerd16(t T) {
 }
 
 // StartContainerd runs a containerd of the operator's own, with the lab's images and pointed at the
-// agent's CNI folder, and returns its socket.
+// agent's CNI folders, and returns its socket.
 func (n *Node) StartContainerd(t T) (socket string) {
 	t.Helper()
 	n.WriteFile(t, "/etc/containerd/config.toml", fmt.Sprintf(`version = 3
@@ -32,7 +32,8 @@ sandbox = %q
 restrict_oom_score_adj = true
 [plugins.'io.containerd.cri.v1.runtime'.cni]
 conf_dir = %q
-`, pauseImages[0], n.AgentDir+"/etc/cni/net.d"), 0o644)
+bin_dirs = [%q, "/opt/cni/bin"]
+`, pauseImages[0], n.AgentDir+"/etc/cni/net.d", n.AgentDir+"/podnet/bin"), 0o644)
 	n.Run(t, "mkdir", "-p", n.AgentDir+"/etc/cni/net.d")
 	n.loadImages(t, n.Start(t, Cmd{Args: []string{"containerd"}}), "ctr", "--namespace=k8s.io", "images", "import")
 	return "/run/containerd/containerd.sock"

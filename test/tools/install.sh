@@ -6,6 +6,7 @@ set -euo pipefail
 kubernetes_version=1.34.3
 runc_version=1.4.1
 cni_version=1.3.0
+cni_module_version=1.4.0
 golangci_version=2.12.2
 
 here=$(cd "$(dirname "$0")" && pwd)
@@ -76,7 +77,7 @@ get_kubernetes() {
 	local stamp="-X k8s.io/component-base/version" minor=${kubernetes_version#1.}
 	build kubernetes '' "$stamp.gitVersion=v$kubernetes_version $stamp.gitMajor=1 $stamp.gitMinor=${minor%.*}" tool
 	CGO_ENABLED=1 go_install "github.com/opencontainers/runc@v$runc_version"
-	go_install github.com/containernetworking/plugins/plugins/{main/bridge,main/loopback,ipam/host-local,meta/portmap,meta/bandwidth}@v1.4.0
+	go_install github.com/containernetworking/plugins/plugins/{main/bridge,main/loopback,ipam/host-local,meta/portmap,meta/bandwidth}"@v$cni_module_version"
 }
 
 get_linter() {

@@ -50,7 +50,8 @@ type Config struct {
 
 	// SearchPath is where the programs are looked for, and is the child's PATH.
 	SearchPath []string
-	// Leave both empty to keep the runtime's own CNI directories.
+	// Leave both empty to keep the runtime's own CNI directories. containerd
+	// before 2.1, or with a template of version 2, gets only the first of CNIBinDirs.
 	CNIBinDirs []string
 	CNIConfDir string
 

@@ -102,15 +102,7 @@ func TestVersion3(t *testing.T) {
 func TestOlderReleasesGetOneCNIDirectory(t *testing.T) {
 	for version, plugin := range map[string]string{"1.6.20~ds1": criV2, "v1.7.32": criV2, "v2.0.5": runtimeV3} {
 		s := settings(t, version, nil)
-		write(t, s.CNIBinDirs[0]+"/bridge", "first")
-		write(t, s.CNIBinDirs[1]+"/bridge", "second")
-		write(t, s.CNIBinDirs[1]+"/portmap", "second")
-		expect(t, written(t, s).at("plugins", plugin, "cni"), map[string]string{"bin_dir": s.cniLinks(), "bin_dirs": "<nil>"})
-		for name, want := range map[string]string{"bridge": "first", "portmap": "second"} {
-			if got, err := os.ReadFile(filepath.Join(s.cniLinks(), name)); string(got) != want {
-				t.Errorf("%s: %s is %q, %v", version, name, got, err)
-			}
-		}
+		expect(t, written(t, s).at("plugins", plugin, "cni"), map[string]string{"bin_dir": s.CNIBinDirs[0], "bin_dirs": "<nil>"})
 	}
 }
 

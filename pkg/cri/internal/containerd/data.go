@@ -70,9 +70,16 @@ func (s Settings) nodeConfig() nodeConfig {
 		},
 		AgentConfig: agentConfig{
 			PauseImage: s.PauseImage, Snapshotter: s.Snapshotter, ImageServiceSocket: s.ImageSocket,
-			CNIBinDir: s.cniBinDir(), CNIConfDir: s.CNIConfDir, Systemd: s.Host.SystemdCgroup,
+			CNIBinDir: first(s.CNIBinDirs), CNIConfDir: s.CNIConfDir, Systemd: s.Host.SystemdCgroup,
 		},
 	}
+}
+
+func first(list []string) string {
+	if len(list) == 0 {
+		return ""
+	}
+	return list[0]
 }
 
 func ifExists(path string) string {

@@ -133,12 +133,10 @@ func (s Settings) checkProvides(c config) error {
 			"install its program on the PATH, or declare it in "+s.dropInDir(c.format))
 	}
 	hostDirs, _ := c.tree.at("plugins", c.imagesPlugin, "registry")["config_path"].(string)
-	if s.Registries.Binding() && filepath.Clean(firstOf(hostDirs)) != s.etc("certs.d") {
+	if s.Registries.Binding() && filepath.Clean(first(filepath.SplitList(hostDirs))) != s.etc("certs.d") {
 		return badConfig(fmt.Errorf("your template or drop-ins do not put %s first in the registry's config_path, "+
 			"so rewrite and --disable-default-registry-endpoint would not hold", s.etc("certs.d")),
 			`keep the config_path that {{ template "base" . }} sets`)
 	}
 	return nil
 }
-
-func firstOf(pathList string) string { return append(filepath.SplitList(pathList), "")[0] }

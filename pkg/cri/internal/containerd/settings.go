@@ -2,11 +2,8 @@
 package containerd
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"io/fs"
-	"os"
 	"path/filepath"
 
 	"github.com/k3join/k3join/internal/atomicfile"
@@ -72,11 +69,6 @@ func (s Settings) Write(ctx context.Context) (args []string, err error) {
 	if err := atomicfile.MkdirAll(s.Root(), 0o700); err != nil {
 		return nil, err
 	}
-	if bytes.Contains(config.text, []byte(s.cniLinks())) {
-		if err := s.linkCNIPlugins(); err != nil {
-			return nil, err
-		}
-	}
 	err = errors.Join(
 		s.rememberRelease(known),
 		s.Registries.Write(s.etc("certs.d"), s.Program),
@@ -88,38 +80,4 @@ func (s Settings) Write(ctx context.Context) (args []string, err error) {
 		args = append(args, "--root", s.Root(), "--state", s.state())
 	}
 	return args, err
-}
-
-// cniBinDir is one directory with all the CNI plugins, for containerd before 2.1
-// and for templates, which take no more than one.
-func (s Settings) cniBinDir() string {
-	switch len(s.CNIBinDirs) {
-	case 0:
-		return ""
-	case 1:
-		return s.CNIBinDirs[0]
-	default:
-		return s.cniLinks()
-	}
-}
-
-func (s Settings) cniLinks() string { return filepath.Join(s.Root(), "k3join-cni") }
-
-func (s Settings) linkCNIPlugins() error {
-	if err := errors.Join(os.RemoveAll(s.cniLinks()), os.Mkdir(s.cniLinks(), 0o755)); err != nil {
-		return err
-	}
-	for _, dir := range s.CNIBinDirs {
-		plugins, err := os.ReadDir(dir)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-		for _, plugin := range plugins {
-			err := os.Symlink(filepath.Join(dir, plugin.Name()), filepath.Join(s.cniLinks(), plugin.Name()))
-			if err != nil && !errors.Is(err, fs.ErrExist) { // an earlier directory wins
-				return err
-			}
-		}
-	}
-	return nil
 }

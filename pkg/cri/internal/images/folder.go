@@ -6,6 +6,7 @@ package images
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
 	"runtime"
@@ -47,7 +48,8 @@ type Folder struct {
 	images imagesapi.ImagesClient
 	cri    runtimeapi.ImageServiceClient
 
-	mu sync.Mutex // one load at a time
+	mu         sync.Mutex // one load at a time
+	complaints sync.Map   // those that have been logged
 }
 
 // NewFolder returns a Folder that has done nothing yet.
@@ -146,7 +148,7 @@ func (f *Folder) refresh(ctx context.Context, path string, earlier outcome, pres
 	images, err := f.importArchive(ctx, path)
 	switch {
 	case err == nil:
-		f.Log.Infof("imported %d images from %s in %s", len(images), path, time.Since(began).Round(time.Millisecond))
+		f.Log.WithField("images", len(images)).Infof("imported %s in %s", path, time.Since(began).Round(time.Millisecond))
 		return outcome{Stamp: stamp, Images: images}, nil
 	case containerdIsGone(ctx, err):
 		return outcome{Images: kept}, err
@@ -166,8 +168,16 @@ func isDamage(err error) bool {
 }
 
 func (f *Folder) damaged(path string, result outcome) outcome {
-	f.Log.Errorf("images: %s is not a usable image archive: %s; save it again, by image name, or remove it", path, result.Damage)
+	f.complain("%s (%d bytes) is not a usable image archive: %s; save it again, by image name, or remove it", path, result.Stamp.Size, result.Damage)
 	return result
+}
+
+// complain logs a fault of a file once, and not again at each change to another.
+func (f *Folder) complain(format string, args ...any) {
+	message := "images: " + fmt.Sprintf(format, args...)
+	if _, said := f.complaints.LoadOrStore(message, true); !said {
+		f.Log.Error(message)
+	}
 }
 
 // nameAll gives the images all their names, and returns those. Of two that claim a tag, the later gets it.

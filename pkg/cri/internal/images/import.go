@@ -35,7 +35,12 @@ func (f *Folder) importArchive(ctx context.Context, file string) ([]image, error
 	if err != nil {
 		return nil, err
 	}
+	anchored := map[string]bool{}
 	for _, img := range images {
+		if anchored[img.anchor()] {
+			continue
+		}
+		anchored[img.anchor()] = true
 		if !img.RunsHere {
 			f.Log.Warnf("%s: %s has no image for %s/%s", file, img.Repository, runtime.GOOS, runtime.GOARCH)
 		}

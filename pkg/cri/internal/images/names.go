@@ -67,9 +67,13 @@ func (f *Folder) name(ctx context.Context, name string, img image) error {
 		Name: name, Labels: f.pinLabels(),
 		Target: &types.Descriptor{MediaType: img.MediaType, Digest: img.Digest.String(), Size: img.Size},
 	}
+	// CRI answers a name without this label with two writes, for the ID that containers go by.
+	// Once for each image is enough.
+	if name != img.anchor() {
+		record.Labels["io.cri-containerd.image"] = "managed"
+	}
 	_, err := f.images.Create(ctx, &imagesapi.CreateImageRequest{Image: record})
 	if status.Code(err) == codes.AlreadyExists {
-		// Without its old labels CRI takes the image for new, and gives it the ID that containers go by.
 		_, err = f.images.Update(ctx, &imagesapi.UpdateImageRequest{Image: record})
 	}
 	return err

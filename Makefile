@@ -30,6 +30,8 @@ test-unit: ## Run the unit tests with the race detector
 	CGO_ENABLED=1 go test -race -vet=off $(UNIT_PACKAGES)
 
 ifeq ($(shell id -u),0)
+# As root, some unit tests use the host packages.
+test-unit: tools
 test-e2e: tools build ## Run real nodes in the lab (root; ARGS='-run Name -v' picks tests)
 	$(LAB_TEST) -short -timeout=20m ./test/lab ./test/e2e $(ARGS)
 else

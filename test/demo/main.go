@@ -11,12 +11,15 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/sirupsen/logrus"
+
 	"github.com/k3join/k3join/test/lab"
 )
 
 func main() {
 	stay := flag.Bool("stay", false, "keep the cluster up until Ctrl-C")
 	flag.Parse()
+	logrus.SetLevel(logrus.WarnLevel) // the stand-in's tunnel library logs each session
 	d := &demo{}
 	interrupted := make(chan os.Signal, 1)
 	signal.Notify(interrupted, os.Interrupt, syscall.SIGTERM)

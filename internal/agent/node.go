@@ -15,8 +15,10 @@ const nodePatience = 5 * time.Second
 // keepNode follows the node's own Node, and gives it its labels and annotations.
 func (a *Agent) keepNode(context.Context) error {
 	client, afterAPIServer := a.links.asKubelet, []*executor.Gate{a.Executor.APIServerReady()}
+	afterBoth := []*executor.Gate{a.Executor.APIServerReady(), a.Executor.ContainerRuntimeReady()}
+	a.keep("", executor.Component{Name: "node watch", After: afterAPIServer, Run: func(ctx context.Context) error { return a.node.Run(ctx, client) }})
 	a.keep("", executor.Component{
-		Name: "node watch", After: afterAPIServer, Run: func(ctx context.Context) error { return a.node.Run(ctx, client) },
+		Name: "node readiness", After: afterBoth,
 		Gate: a.Executor.Gate("NodeReady"), Ready: a.awaitNodeReady, MaxProbeDelay: eventDriven,
 	})
 
@@ -40,7 +42,7 @@ func (a *Agent) keepNode(context.Context) error {
 		// A Node that is there first has its pod CIDR and network by the time that the kubelet asks.
 		if registration := a.kubeletSettings().Registration(); registration != nil {
 			a.keep("create", executor.Component{
-				Name: "node", After: append(afterAPIServer, a.Executor.ContainerRuntimeReady()),
+				Name: "node", After: afterBoth,
 				Run: func(ctx context.Context) error { return metadata.Create(ctx, client, registration) },
 			})
 		}

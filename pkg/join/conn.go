@@ -11,6 +11,8 @@ import (
 	"maps"
 	"net"
 	"net/http"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -39,6 +41,9 @@ type conn struct {
 	product Product
 	// authorization is sent with each request. It is set only once the peer is verified.
 	authorization token.Secret
+
+	calls   sync.RWMutex // each call under way holds it for reading
+	refused atomic.Pointer[error]
 }
 
 func (c *Client) open(ctx context.Context, address string, config *tls.Config, timeout time.Duration) (*conn, error) {
@@ -78,7 +83,24 @@ func (c *conn) get(ctx context.Context, endpoint string) ([]byte, error) {
 }
 
 // call posts body, or gets if that is nil. Any status but 200 is an error.
+//
+// A server closes the connection as it refuses a request, and that can cut off
+// a request beside it first. So a call that fails lets the others end, and gives the refusal.
 func (c *conn) call(ctx context.Context, endpoint string, header http.Header, body []byte) ([]byte, error) {
+	answer, err := c.callAlone(ctx, endpoint, header, body)
+	if err != nil && c.refused.Load() == nil {
+		c.calls.Lock()
+		defer c.calls.Unlock()
+	}
+	if refusal := c.refused.Load(); err != nil && refusal != nil {
+		return nil, *refusal
+	}
+	return answer, err
+}
+
+func (c *conn) callAlone(ctx context.Context, endpoint string, header http.Header, body []byte) ([]byte, error) {
+	c.calls.RLock()
+	defer c.calls.RUnlock()
 	path := c.product.Path(endpoint)
 	got, err := c.exchange(ctx, path, header, body)
 	if err != nil {
@@ -88,7 +110,9 @@ func (c *conn) call(ctx context.Context, endpoint string, header http.Header, bo
 		c.log.Warnf("%s warns: %.300q", c.server, warning)
 	}
 	if got.status != http.StatusOK {
-		return nil, c.refusal(path, header.Get(c.product.header("Node-Name")), got)
+		refusal := c.refusal(path, header.Get(c.product.header("Node-Name")), got)
+		c.refused.CompareAndSwap(nil, &refusal)
+		return nil, refusal
 	}
 	return got.body, nil
 }

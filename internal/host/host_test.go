@@ -1,0 +1,50 @@
+package host
+
+import (
+	"errors"
+	"path/filepath"
+	"testing"
+)
+
+func TestResolversThatPodsCanUse(t *testing.T) {
+	for text, want := range map[string]bool{
+		"nameserver 192.168.1.1\r\nnameserver 2001:db8::1": true,
+		"nameserver 169.254.169.254":                       true,
+		"nameserver 10.0.0.1\nnameserver 127.0.0.53":       false,
+		"nameserver fe80::1%eth0":                          false,
+		"search lan\n# nameserver 10.0.0.1":                false,
+	} {
+		if usableByPods(text) != want {
+			t.Errorf("%q: want %t", text, want)
+		}
+	}
+}
+
+func TestKubeProxyArgumentsChangeConntrack(t *testing.T) {
+	sysctls := Kernel{KubeProxyArgs: []string{"conntrack-max-per-core=0", "conntrack-tcp-timeout-established=2m"}}.sysctls()
+	for name, want := range map[string]string{"max": "", "tcp_timeout_established": "120", "tcp_timeout_close_wait": "3600"} {
+		if got := sysctls["net/netfilter/nf_conntrack_"+name]; got != want {
+			t.Errorf("%s = %q, want %q", name, got, want)
+		}
+	}
+}
+
+func TestNodeIDLasts(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "node", "id")
+	first, err := NodeID(path)
+	if second, _ := NodeID(path); err != nil || len(first) != 8 || second != first {
+		t.Errorf("%q, then %q (%v)", first, second, err)
+	}
+}
+
+func TestLockHasOneHolder(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "agent")
+	lock, err := LockDir(dir)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer lock.Close()
+	if _, err := LockDir(dir); !errors.Is(err, ErrLocked) {
+		t.Errorf("second lock: %v", err)
+	}
+}

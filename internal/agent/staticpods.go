@@ -4,4 +4,4 @@ import "context"
 
 type staticPods struct{}
 
-func (a *Agent) publishStaticPods(context.Context) error { return nil }
+func (a *Agent) publishStaticPods(ctx context.Context) error { return a.recordForReset(ctx) }

@@ -1,0 +1,103 @@
+package reset
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/k3join/k3join/internal/child"
+	"github.com/k3join/k3join/internal/config"
+	"github.com/k3join/k3join/internal/host"
+	"github.com/k3join/k3join/pkg/fault"
+)
+
+// agentGrace lets an agent stop each of its children in turn.
+const agentGrace = 30 * time.Second
+
+func refuseStock() error {
+	if stock := findProcesses(func(p process) bool { return isStock(p.args()) && p.onThisHost() }); len(stock) > 0 {
+		return fault.New(fault.BadInput, "reset", fmt.Errorf("%s is running, and its pods, network and files are the same ones", stock[0]),
+			"stop its service first, or use its own uninstall script")
+	}
+	return nil
+}
+
+// isStock reports whether a command line is that of a k3s or RKE2 agent or server.
+func isStock(args []string) bool {
+	if len(args) == 0 {
+		return false
+	}
+	switch filepath.Base(args[0]) {
+	case "k3s-agent", "k3s-server":
+		return true
+	case "k3s", "rke2":
+		subcommand := slices.IndexFunc(args, func(arg string) bool {
+			return slices.Contains([]string{"agent", "server", "kubectl", "crictl", "ctr"}, arg)
+		})
+		return subcommand > 0 && (args[subcommand] == "agent" || args[subcommand] == "server")
+	}
+	return false
+}
+
+func (p *Plan) planAgent() error {
+	holders := p.lockHolders()
+	for _, holder := range holders {
+		if args := holder.args(); len(args) > 1 && args[1] == "reset" {
+			return fault.New(fault.BadInput, "reset", fmt.Errorf("another one, %s, is under way", holder), "wait for it to end")
+		}
+	}
+	if len(holders) > 0 || exists(ownDir(p.agentDir)) {
+		p.add("stop the agent, the kubelet and kube-proxy, if they run", p.stopAgent)
+	}
+	return nil
+}
+
+// stopAgent also takes the agent's lock, so that no other starts during the reset.
+func (p *Plan) stopAgent(ctx context.Context) error {
+	if err := end(ctx, agentGrace, p.lockHolders); err != nil {
+		return err
+	}
+	// The lock goes with the agent's last thread, a moment after the process seems to have ended.
+	err := poll(ctx, 5*time.Second, func(context.Context) (err error) {
+		p.lock, err = host.LockDir(p.agentDir)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if p.record == nil {
+		if exists(recordFile(p.agentDir)) && resolved(LastDataDir()) == resolved(p.DataDir) {
+			return errors.New("the node has started since the steps were listed")
+		}
+		return nil
+	}
+	for _, pidFile := range within(config.RunDir, "*.pid") { // of children that outlived a killed agent
+		if err := child.KillRecorded(ctx, pidFile); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *Plan) unlock() {
+	if p.lock != nil {
+		_ = p.lock.Close()
+	}
+}
+
+// lockHolders finds the agent however it was started, also as part of another program.
+func (p *Plan) lockHolders() []process {
+	dir := resolved(p.agentDir)
+	return findProcesses(func(candidate process) bool {
+		files, _ := os.ReadDir(candidate.path("fd")) // it may have ended
+		return slices.ContainsFunc(files, func(file os.DirEntry) bool {
+			target, _ := os.Readlink(candidate.path("fd/" + file.Name()))
+			return target == dir && strings.Contains(candidate.read("fdinfo/"+file.Name()), "FLOCK") && candidate.onThisHost()
+		})
+	})
+}

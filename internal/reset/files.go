@@ -1,0 +1,63 @@
+package reset
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/k3join/k3join/internal/config"
+	"github.com/k3join/k3join/pkg/join"
+)
+
+// joinFiles are the files in the agent directory that tie a node to its cluster.
+var joinFiles = []string{
+	"serving-kubelet.crt", "serving-kubelet.key", "client-kubelet.crt", "client-kubelet.key",
+	"client-kube-proxy.crt", "client-kube-proxy.key", "client-*-controller.crt", "client-*-controller.key",
+	"kubelet.kubeconfig", "kubeproxy.kubeconfig", "k3scontroller.kubeconfig", "rke2controller.kubeconfig",
+	"etc/*-load-balancer.json", "client-ca.crt", "server-ca.crt",
+}
+
+func (p *Plan) planFiles() {
+	for _, path := range slices.Compact([]string{p.NodePasswordFile, filepath.Join(p.agentDir, join.PortablePasswordFile)}) {
+		if exists(path) && p.RemoveNodePassword {
+			p.add("remove the node password "+path, func(context.Context) error { return remove(path) })
+		} else if exists(path) {
+			p.note("The node password %s stays, so the node can join again under its name.", path)
+		}
+	}
+	if exists(ownDir(p.agentDir)) { // else any credentials here are a stock agent's
+		p.add("remove the node's certificates, keys, kubeconfigs and saved CA from "+p.agentDir, p.removeFiles)
+	}
+}
+
+// removeFiles removes the record last, since a reset that is run again needs it.
+func (p *Plan) removeFiles(context.Context) error {
+	if ca, err := join.ReadCAFile(filepath.Join(p.agentDir, "server-ca.crt")); err == nil {
+		fmt.Fprintf(p.Out, "The saved CA had the hash %s; --ca-hash pins it again.\n", ca.Hash())
+	}
+	if err := remove(within(p.agentDir, joinFiles...)...); err != nil {
+		return err
+	}
+	if p.record != nil {
+		if err := os.RemoveAll(config.RunDir); err != nil {
+			return err
+		}
+	}
+	if err := os.RemoveAll(ownDir(p.agentDir)); err != nil || resolved(LastDataDir()) != resolved(p.DataDir) {
+		return err
+	}
+	return remove(lastDataDirFile)
+}
+
+func remove(paths ...string) error {
+	for _, path := range paths {
+		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
+}

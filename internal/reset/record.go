@@ -1,0 +1,62 @@
+package reset
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+
+	"github.com/k3join/k3join/internal/statefile"
+	"github.com/k3join/k3join/pkg/cri"
+)
+
+const (
+	recordVersion = 1
+	// lastDataDirFile names the data directory that the agent last ran with,
+	// which may be set where a reset does not look, such as in a unit file.
+	lastDataDirFile = "/var/lib/rancher/k3join.json"
+)
+
+// Record is what an agent leaves for a reset, before it first launches the kubelet.
+// Without one, the host's pods, mounts and rules are not k3join's to remove.
+type Record struct {
+	Runtime cri.Config `json:"runtime"`
+	// Endpoint is the socket on which that runtime serves CRI.
+	Endpoint         string `json:"endpoint"`
+	KubeletDir       string `json:"kubeletDir"`
+	NodePasswordFile string `json:"nodePasswordFile"`
+	// HandedBack means that the node now belongs to a stock agent.
+	HandedBack bool `json:"handedBack,omitempty"`
+}
+
+// ownDir holds what only k3join stores.
+func ownDir(agentDir string) string { return filepath.Join(agentDir, "k3join") }
+
+func recordFile(agentDir string) string { return filepath.Join(ownDir(agentDir), "reset.json") }
+
+// Save stores the record, and makes its data directory the one that a reset acts on by default.
+func (r Record) Save() error {
+	return errors.Join(
+		statefile.Write(recordFile(r.Runtime.AgentDir), recordVersion, r),
+		statefile.Write(lastDataDirFile, recordVersion, filepath.Dir(r.Runtime.AgentDir)),
+	)
+}
+
+// readRecord returns nil if there is none.
+func readRecord(agentDir string) (*Record, error) {
+	record, err := statefile.Read[Record](recordFile(agentDir), recordVersion)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("%w; start the agent once, which writes it anew", err)
+	}
+	return &record, nil
+}
+
+// LastDataDir returns the data directory that the agent last ran with, or "".
+func LastDataDir() string {
+	dir, _ := statefile.Read[string](lastDataDirFile, recordVersion) // the settings then decide
+	return dir
+}
+
+func (r Record) ownsContainerd() bool { return !r.Runtime.Docker && r.Runtime.Endpoint == "" }

@@ -1,0 +1,75 @@
+package reset
+
+import (
+	"context"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"strings"
+)
+
+// service is k3join as installed under systemd or OpenRC.
+type service struct {
+	name          string
+	enabled       bool
+	stop, disable []string // commands
+}
+
+func (p *Plan) planServices(ctx context.Context) error {
+	services, err := findServices(ctx)
+	for _, s := range services {
+		p.add("stop the service "+s.name, command(s.stop))
+		if s.enabled && p.HandBack {
+			p.add("keep "+s.name+" from starting at boot", command(s.disable))
+		} else if s.enabled {
+			p.note("The service %s stays enabled, so the node comes back at the next boot.", s.name)
+		}
+	}
+	return err
+}
+
+func findServices(ctx context.Context) (services []service, err error) {
+	if !exists("/run/systemd/system") { // the test of sd_booted(3)
+		return openRCServices(), nil
+	}
+	// With patterns as arguments, systemctl would fail where none matches.
+	units, err := exec.CommandContext(ctx, "systemctl", "list-unit-files", "--type=service", "--no-legend", "--full").Output()
+	if err != nil {
+		return nil, fmt.Errorf("reset: listing systemd's services: %w", err)
+	}
+	return systemdServices(string(units)), nil
+}
+
+func systemdServices(unitFiles string) (services []service) {
+	for line := range strings.Lines(unitFiles) {
+		if words := strings.Fields(line); len(words) >= 2 && isOurs(strings.TrimSuffix(words[0], ".service")) {
+			unit := words[0]
+			services = append(services, service{unit, words[1] == "enabled", []string{"systemctl", "stop", unit}, []string{"systemctl", "disable", unit}})
+		}
+	}
+	return services
+}
+
+func openRCServices() (services []service) {
+	if !exists("/run/openrc") {
+		return nil
+	}
+	for _, script := range within("/etc/init.d", "k3join*") {
+		if name := filepath.Base(script); isOurs(name) {
+			enabled := len(within("/etc/runlevels", "*/"+name)) > 0
+			services = append(services, service{name, enabled, []string{"rc-service", name, "stop"}, []string{"rc-update", "--all", "delete", name}})
+		}
+	}
+	return services
+}
+
+func isOurs(name string) bool { return name == "k3join" || strings.HasPrefix(name, "k3join-") }
+
+func command(args []string) func(context.Context) error {
+	return func(ctx context.Context) error {
+		if output, err := exec.CommandContext(ctx, args[0], args[1:]...).CombinedOutput(); err != nil {
+			return fmt.Errorf("%s: %w: %s", strings.Join(args, " "), err, strings.Join(strings.Fields(string(output)), " "))
+		}
+		return nil
+	}
+}

@@ -1,0 +1,244 @@
+package reset
+
+import (
+	"errors"
+	"fmt"
+	"os/exec"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/k3join/k3join/test/lab"
+)
+
+const password = "/etc/rancher/node/password"
+
+// footprint lists the host's processes, mounts, links, routes and rules.
+func footprint(t *testing.T, node *lab.Node) []string {
+	lines := strings.Split(node.Run(t, "sh", "-ec", `
+		cut -d' ' -f5 /proc/self/mountinfo
+		ls /sys/class/net
+		ip route
+		{ iptables-save; ip6tables-save; } | grep -E '^-A|^:.* - ' || true
+		nft list tables | grep -vE ' ip6? (filter|nat|mangle)$' || true`), "\n")
+	for _, process := range node.Processes(t) {
+		lines = append(lines, process.Name)
+	}
+	slices.Sort(lines)
+	return lines
+}
+
+func checkFootprint(t *testing.T, node *lab.Node, want []string) {
+	t.Helper()
+	if diff := cmp.Diff(want, footprint(t, node)); diff != "" {
+		t.Errorf("the host is not as before the join:\n%s", diff)
+	}
+}
+
+func reset(t *testing.T, node *lab.Node, flags ...string) string {
+	t.Helper()
+	output := node.Run(t, append([]string{"k3join", "reset"}, flags...)...)
+	t.Logf("reset %v:\n%s", flags, output)
+	return output
+}
+
+func pids(t *testing.T, node *lab.Node, names ...string) (pids []int) {
+	for _, process := range node.Processes(t, names...) {
+		pids = append(pids, process.PID)
+	}
+	return pids
+}
+
+// careful is a pod that takes two seconds to write its last word into /srv/data on the host.
+func careful(node *lab.Node) *corev1.Pod {
+	pod := node.Pod("careful-"+node.Name, "sh", "-c", `echo kept >/data/file; trap 'sleep 2; echo flushed >/data/last; exit' TERM; while :; do sleep 1 & wait; done`)
+	pod.Spec.TerminationGracePeriodSeconds = new(int64(60))
+	pod.Spec.Volumes = []corev1.Volume{{Name: "srv", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/srv"}}}}
+	pod.Spec.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: "srv", MountPath: "/data", SubPath: "data"}}
+	pod.Spec.Containers[0].Ports = []corev1.ContainerPort{{ContainerPort: 80, HostPort: 8080}}
+	return pod
+}
+
+func TestResetUndoesTheJoin(t *testing.T) {
+	c := lab.Shared(t)
+	node := c.NewNode(t, "undo")
+	node.Run(t, "sh", "-ec", "mkdir -p /srv/data/disk /data; mv /var/lib/rancher/k3s /data/node; iptables -A INPUT -p udp --dport 9 -j DROP")
+	kept := []string{"/data/node/storage/volume", "/data/node/server/token", "/data/node/agent/pod-manifests/.mine", "/data/node/agent/etc/containerd/notes"}
+	for _, path := range kept {
+		node.WriteFile(t, path, "kept\n", 0o600)
+	}
+	before := append(footprint(t, node), "/srv/data/disk")
+	slices.Sort(before)
+
+	agent := lab.Agent{Args: []string{"--data-dir=/data/node", "--kubelet-arg=root-dir=/data/kubelet"}}
+	node.Join(t, agent)
+	pod := c.RunPod(t, careful(node))
+	// This mount spreads into the pod's bind mount, and its removal there must not spread back.
+	node.Run(t, "sh", "-ec", "mount -t tmpfs disk /srv/data/disk; echo kept >/srv/data/disk/file")
+	lab.Eventually(t, "kube-proxy's rules", func() error { _, err := node.Try("iptables", "-t", "nat", "-S", "KUBE-SERVICES"); return err })
+
+	running := pids(t, node, "k3join", "kubelet", "containerd")
+	reset(t, node, "--dry-run")
+	for _, answer := range []string{"", "n\n"} {
+		if _, err := node.TryCmd(lab.Cmd{Args: []string{"k3join", "reset"}, Stdin: strings.NewReader(answer)}); err == nil {
+			t.Errorf("the answer %q passed for a yes", answer)
+		}
+	}
+	if now := pids(t, node, "k3join", "kubelet", "containerd"); !slices.Equal(now, running) {
+		t.Fatalf("without a yes, the processes went from %v to %v", running, now)
+	}
+
+	output := reset(t, node, "--yes")
+	if hash := c.Token(t)[len("K10"):][:64]; !strings.Contains(output, hash) || strings.Contains(output, "Warning") {
+		t.Errorf("the output has a warning, or lacks the CA hash %s", hash)
+	}
+	checkFootprint(t, node, before)
+	node.Run(t, append([]string{"ls", "/srv/data/file", "/srv/data/last", "/srv/data/disk/file", "/data/node/agent/images/busybox.tar", password}, kept...)...)
+	if left := node.Run(t, "find", "/data/node/agent", "-maxdepth", "2", "-regex", `.*\(\.crt\|\.key\|kubeconfig\|balancer.json\|/k3join\)`); left != "" {
+		t.Errorf("credentials are left: %s", left)
+	}
+	if again := reset(t, node, "--yes"); !strings.Contains(again, "nothing") {
+		t.Error("a second reset found something to do")
+	}
+
+	node.Join(t, agent)
+	c.Exec(t, node.RunPod(t, "after-reset"), "true")
+	lab.Eventually(t, "the first pod to run again", func() error { _, err := c.TryExec(pod, "true"); return err })
+	if _, err := node.TryCmd(lab.Cmd{Args: []string{"k3join", "reset", "--remove-node-password"}, Stdin: strings.NewReader("Yes\r\n")}); err != nil || node.Exists(password) {
+		t.Errorf("the node password was not removed: %v", err)
+	}
+}
+
+func TestResetOfADeadAgentCanBeInterrupted(t *testing.T) {
+	c := lab.Shared(t)
+	node := c.NewNode(t, "dead")
+	node.Run(t, "mkdir", "-p", "/srv/data")
+	before := footprint(t, node)
+	agent := node.Join(t, lab.Agent{})
+	c.RunPod(t, careful(node))
+	agent.Signal(t, syscall.SIGKILL)
+	agent.Wait(t)
+
+	first := node.Start(t, lab.Cmd{Args: []string{"k3join", "reset", "--yes"}})
+	first.Await(t, "the reset to start containerd", func() error {
+		if !strings.Contains(first.Log(), "Step 1 is done") || len(node.Processes(t, "containerd")) == 0 {
+			return errors.New(first.Log())
+		}
+		return nil
+	})
+	first.Signal(t, syscall.SIGKILL)
+	first.Wait(t)
+	reset(t, node, "--yes")
+	checkFootprint(t, node, before)
+	node.Run(t, "ls", "/srv/data/last")
+}
+
+func TestResetWithARuntimeThatCannotStart(t *testing.T) {
+	c := lab.Shared(t)
+	node := c.NewNode(t, "broken")
+	node.Run(t, "mkdir", "-p", "/srv/data")
+	before := footprint(t, node)
+	node.Join(t, lab.Agent{})
+	c.RunPod(t, careful(node))
+	node.WriteFile(t, node.AgentDir+"/etc/containerd/config-v3.toml.tmpl", "{{ broken", 0o600)
+	node.WriteFile(t, "/etc/rancher/k3s/config.yaml", "[broken", 0o600)
+	node.Run(t, "sh", "-ec", "mkdir /srv/data/disk; mount -t tmpfs disk /srv/data/disk; touch /srv/data/disk/file")
+	if output := reset(t, node, "--yes"); !strings.Contains(output, "config-v3.toml.tmpl") {
+		t.Error("no warning names the template")
+	}
+	node.Run(t, "sh", "-ec", "ls /srv/data/disk/file; umount /srv/data/disk")
+	checkFootprint(t, node, before)
+}
+
+func TestResetSparesASharedRuntime(t *testing.T) {
+	c := lab.Shared(t)
+	for name, start := range map[string]func(*testing.T, *lab.Node) (flag string){
+		"containerd": func(t *testing.T, node *lab.Node) string {
+			socket := node.StartContainerd(t)
+			node.Run(t, "ctr", "--namespace=k8s.io", "run", "--detach", "--null-io", lab.Image, "other", "sleep", "9999")
+			return "--container-runtime-endpoint=" + socket
+		},
+		"docker": func(t *testing.T, node *lab.Node) string {
+			node.StartDocker(t)
+			node.Run(t, "docker", "run", "--detach", "--network=host", lab.Image, "sleep", "9999")
+			return "--docker"
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			node := c.NewNode(t, name)
+			node.Run(t, "mkdir", "-p", "/srv/data")
+			flag := start(t, node)
+			before, other := footprint(t, node), pids(t, node, "sleep")
+			node.Join(t, lab.Agent{Args: []string{flag}})
+			c.RunPod(t, careful(node))
+			reset(t, node, "--yes")
+			checkFootprint(t, node, before)
+			if now := pids(t, node, "sleep"); len(other) != 1 || !slices.Equal(now, other) {
+				t.Errorf("the other container went from %v to %v", other, now)
+			}
+			node.Run(t, "ls", "/srv/data/last")
+		})
+	}
+}
+
+// startService runs the agent under systemd, which would restart it.
+func startService(t *testing.T, c *lab.Cluster, node *lab.Node, name string) {
+	node.WriteFile(t, "/etc/systemd/system/"+name+".service", fmt.Sprintf(`[Service]
+Environment=K3S_URL=%s K3S_TOKEN=%s
+ExecStart=/usr/local/bin/k3join agent
+Restart=always
+KillMode=process
+Delegate=yes
+[Install]
+WantedBy=multi-user.target
+`, c.URL(), c.Token(t)), 0o600)
+	lab.Eventually(t, "systemd to start "+name, func() error { _, err := node.Try("systemctl", "enable", "--now", name); return err })
+	node.WaitReady(t)
+}
+
+func TestStopOnlyAndHandBackUnderSystemd(t *testing.T) {
+	c := lab.Shared(t)
+	node := c.NewNode(t, "service", lab.Systemd)
+	node.Run(t, "mkdir", "-p", "/srv/data")
+	startService(t, c, node, "k3join-edge")
+	pod := c.RunPod(t, careful(node))
+
+	reset(t, node, "--stop-only", "--yes")
+	if left := node.Processes(t, "k3join", "kubelet", "kube-proxy", "containerd", "containerd-shim-runc-v2", "sh"); len(left) > 0 {
+		t.Errorf("still running: %v", left)
+	}
+	node.Run(t, "ls", "/srv/data/last", node.AgentDir+"/client-kubelet.key", node.AgentDir+"/server-ca.crt", "/sys/class/net/cni0")
+	node.Run(t, "systemctl", "start", "k3join-edge")
+	lab.Eventually(t, "the pod to run again", func() error { _, err := c.TryExec(pod, "true"); return err })
+
+	shims := pids(t, node, "containerd-shim-runc-v2")
+	reset(t, node, "--hand-back", "--yes")
+	if state, err := node.Try("systemctl", "is-enabled", "k3join-edge"); err == nil {
+		t.Errorf("the service is %s", state)
+	}
+	if left := node.Run(t, "sh", "-c", "nft list tables; ls "+node.AgentDir+"/etc/cni/net.d"); strings.Contains(left, "k3join") {
+		t.Errorf("left for a stock agent: %s", left)
+	}
+	// An uninstall after the hand-back must not take the stock agent's node apart.
+	reset(t, node, "--yes")
+	if now := pids(t, node, "containerd-shim-runc-v2"); !slices.Equal(now, shims) || len(node.Processes(t, "k3join", "kubelet")) > 0 {
+		t.Errorf("the shims went from %v to %v, or the agent still runs", shims, now)
+	}
+	node.Run(t, "ls", node.AgentDir+"/client-kubelet.key")
+}
+
+func TestResetLeavesAStockNodeAlone(t *testing.T) {
+	node := lab.Shared(t).NewNode(t, "stock")
+	agent := node.Join(t, lab.Agent{Stock: true})
+	_, err := node.Try("k3join", "reset", "--yes")
+	if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != 2 || !strings.Contains(err.Error(), "is running") {
+		t.Errorf("with k3s running, reset gave %v", err)
+	}
+	agent.Stop(t)
+	reset(t, node, "--yes")
+	node.Run(t, "ls", node.AgentDir+"/client-kubelet.key", node.AgentDir+"/server-ca.crt")
+}

@@ -1,6 +1,10 @@
 package containerd
 
-import "github.com/k3join/k3join/pkg/cri/internal/registries"
+import (
+	"cmp"
+
+	"github.com/k3join/k3join/pkg/cri/internal/registries"
+)
 
 // templateData has the names that k3s gives to templates, so that operators' own keep working.
 type templateData struct {
@@ -70,16 +74,9 @@ func (s Settings) nodeConfig() nodeConfig {
 		},
 		AgentConfig: agentConfig{
 			PauseImage: s.PauseImage, Snapshotter: s.Snapshotter, ImageServiceSocket: s.ImageSocket,
-			CNIBinDir: first(s.CNIBinDirs), CNIConfDir: s.CNIConfDir, Systemd: s.Host.SystemdCgroup,
+			CNIBinDir: cmp.Or(s.CNIBinDirs...), CNIConfDir: s.CNIConfDir, Systemd: s.Host.SystemdCgroup,
 		},
 	}
-}
-
-func first(list []string) string {
-	if len(list) == 0 {
-		return ""
-	}
-	return list[0]
 }
 
 func ifExists(path string) string {

@@ -132,9 +132,9 @@ func (s Settings) checkProvides(c config) error {
 		return fault.New(fault.BadInput, "--default-runtime", fmt.Errorf("runtime %q was not found", s.DefaultRuntime),
 			"install its program on the PATH, or declare it in "+s.dropInDir(c.format))
 	}
-	hostDirs, _ := c.tree.at("plugins", c.imagesPlugin, "registry")["config_path"].(string)
-	if s.Registries.Binding() && filepath.Clean(first(filepath.SplitList(hostDirs))) != s.etc("certs.d") {
-		return badConfig(fmt.Errorf("your template or drop-ins do not put %s first in the registry's config_path, "+
+	hostDir, _ := c.tree.at("plugins", c.imagesPlugin, "registry")["config_path"].(string)
+	if s.Registries.Binding() && filepath.Clean(hostDir) != s.etc("certs.d") {
+		return badConfig(fmt.Errorf("your template or drop-ins do not set the registry's config_path to %s, "+
 			"so rewrite and --disable-default-registry-endpoint would not hold", s.etc("certs.d")),
 			`keep the config_path that {{ template "base" . }} sets`)
 	}

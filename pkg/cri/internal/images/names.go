@@ -101,7 +101,8 @@ func (f *Folder) pin(ctx context.Context, present catalog, wanted map[string]boo
 	mask := &fieldmaskpb.FieldMask{Paths: []string{"labels." + criPinLabel, "labels." + f.ownPinLabel()}}
 	for name, img := range present {
 		ours := img.GetLabels()[f.ownPinLabel()] == pinned
-		change := &imagesapi.Image{Name: name}
+		// The mask leaves the target alone, but containerd 2.2 crashes on a request without one.
+		change := &imagesapi.Image{Name: name, Target: img.GetTarget()}
 		switch {
 		case wanted[name] && (!ours || img.GetLabels()[criPinLabel] != pinned):
 			change.Labels = f.pinLabels()

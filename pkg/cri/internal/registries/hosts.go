@@ -92,10 +92,31 @@ func (h *Hosts) plan() error {
 			return err
 		}
 	}
-	if h.NoDefaultEndpoint && len(h.File.Mirrors) == 0 {
-		h.warn("there are no mirrors, so --disable-default-registry-endpoint rules nothing out")
+	if h.NoDefaultEndpoint {
+		h.warnOfExceptions()
 	}
 	return nil
+}
+
+// warnOfExceptions names what stays open although default endpoints are disabled.
+func (h *Hosts) warnOfExceptions() {
+	if len(h.File.Mirrors) == 0 {
+		h.warn("there are no mirrors, so --disable-default-registry-endpoint rules nothing out")
+	}
+	namedAsEndpoint := map[string]bool{}
+	for _, mirror := range h.File.Mirrors {
+		for _, text := range mirror.Endpoints {
+			e, _ := parseEndpoint(text) // an invalid one has had its warning
+			namedAsEndpoint[e.Host] = true
+		}
+	}
+	for _, registry := range slices.Sorted(maps.Keys(h.routes)) {
+		itself := h.itself(registry)
+		_, mirrored := h.File.Mirrors[registry]
+		if (mirrored || h.wildcardIsClosed()) && slices.Contains(h.routes[registry], itself) && !namedAsEndpoint[itself.Host] {
+			h.warn(registry + " is pulled from directly despite --disable-default-registry-endpoint, since it is under configs and has no endpoint of its own")
+		}
+	}
 }
 
 func (h *Hosts) checkConfig(registry string, config Config) {

@@ -78,6 +78,10 @@ func TestRoutes(t *testing.T) {
 			text: `{mirrors: {"*": {endpoint: [m]}, r: {endpoint: [n]}, bare: }, configs: {r: {auth: {auth: eDp5}}}}`, noDefault: true,
 			want: routes{"*": "https://m/v2", "r": "https://n/v2"},
 		},
+		"a registry under configs is not mirrored by the wildcard": {
+			text: `{mirrors: {"*": {endpoint: [m]}}, configs: {r: {auth: {auth: eDp5}}}}`, noDefault: true,
+			want: routes{"*": "https://m/v2", "r": "https://r/v2"}, warning: "r is pulled from directly",
+		},
 		"no endpoint at all": {text: `mirrors: {r: }`, noDefault: true, want: routes{"r": ""}, warning: "nothing is pulled"},
 		"a misspelt key opens nothing": {
 			text: `mirrors: {r: {endpoints: [m]}}`, noDefault: true, want: routes{"r": ""}, warning: "line 1: an unknown key is ignored; valid there are endpoint",

@@ -1,7 +1,132 @@
 package agent
 
-import "context"
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
 
-type reporting struct{}
+	"github.com/k3join/k3join/internal/notify"
+	"github.com/k3join/k3join/internal/status"
+	"github.com/k3join/k3join/pkg/executor"
+	"github.com/k3join/k3join/pkg/join"
+	"github.com/k3join/k3join/pkg/tunnel"
+)
 
-func (a *Agent) report(context.Context) error { return nil }
+// reporting is the state behind what the agent says of itself. Any goroutine may use it.
+type reporting struct {
+	// changed fires when the report may have.
+	changed notify.Signal
+	// stepped fires each time that the steps run.
+	stepped notify.Signal
+
+	mu       sync.Mutex // guards the rest
+	reached  map[string]time.Time
+	compared bool
+	skew     error
+}
+
+// report keeps `k3join status`, systemd and the metrics informed.
+func (a *Agent) report(ctx context.Context) error {
+	a.reporting.stepped.Fire()
+	a.keep("", executor.Component{Name: "status", Run: a.followChanges})
+	a.keep("", executor.Component{Name: "status socket", Run: a.serveStatus})
+	a.answerSystemd(ctx)
+	a.verifyKubelet()
+	return nil
+}
+
+func (a *Agent) serveStatus(ctx context.Context) error {
+	err := status.Local.Serve(ctx, a.status, &a.reporting.changed)
+	failure := a.syncer.snapshot().failure
+	// With the wrong product, Main may start over.
+	if _, wrongProduct := errors.AsType[*join.WrongProductError](failure); !wrongProduct && !a.client.State().Joined && endsFirstJoin(failure) {
+		_ = status.Local.RecordExit(failure) // the log has it too
+	}
+	return err
+}
+
+// followChanges takes a report after each change, which also times the steps of the start.
+func (a *Agent) followChanges(ctx context.Context) error {
+	var told status.Report
+	for {
+		own, components, tunnels := a.changed.Next(), a.Executor.Changed(), a.links.tunnels.Changed()
+		report := a.status()
+		a.reporting.changed.Fire()
+		a.tellSystemd(told, report)
+		if report.CanRunPods && !told.CanRunPods {
+			a.changed.Fire() // for what the report step does only from now on
+		}
+		told = report
+		select {
+		case <-own:
+		case <-components:
+		case <-tunnels:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// status reads nothing that belongs to the steps' goroutine, so it answers even while a step is stuck.
+func (a *Agent) status() status.Report {
+	held, synced, running := a.client.State(), a.syncer.snapshot(), a.Executor.Status()
+	report := status.Report{
+		Format: status.Format, Node: a.name, Product: string(a.cfg.Product), Began: running.Began,
+		CanRunPods: a.kubeletLaunched.Load(), Gates: running.Gates, Components: running.Components,
+		Server: a.links.supervisor.Candidates()[0], Tunnels: append([]tunnel.Status{}, a.links.tunnels.Status()...),
+		Certificates: certificateEnds(held),
+	}
+	report.Timeline = a.reporting.timeline(running.Gates, map[string]bool{
+		"server verified":  synced.trustedCA,
+		"credentials held": held.Joined,
+		"kubelet launched": report.CanRunPods,
+		"tunnel up":        slices.ContainsFunc(report.Tunnels, func(t tunnel.Status) bool { return t.Up }),
+	})
+	found := status.Findings{Joined: held.Joined, Sync: synced.failure, Node: a.node.Ready()}
+	a.reporting.mu.Lock()
+	found.Compared, found.Skew = a.reporting.compared, a.reporting.skew
+	a.reporting.mu.Unlock()
+	report.Diagnose(found)
+	return report
+}
+
+// timeline notes the first time that each milestone holds, and sorts those among the gates that have closed.
+func (r *reporting) timeline(gates []executor.Report, milestones map[string]bool) []status.Event {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.reached == nil {
+		r.reached = map[string]time.Time{}
+	}
+	for name, holds := range milestones {
+		if holds && r.reached[name].IsZero() {
+			r.reached[name] = time.Now()
+		}
+	}
+	events := []status.Event{}
+	for name, at := range r.reached {
+		events = append(events, status.Event{Name: name, At: at})
+	}
+	for _, gate := range gates {
+		if gate.State == executor.Ready {
+			events = append(events, status.Event{Name: gate.Name, At: gate.Since})
+		}
+	}
+	slices.SortFunc(events, func(x, y status.Event) int { return x.At.Compare(y.At) })
+	return events
+}
+
+func certificateEnds(held join.State) []status.Certificate {
+	ends := []status.Certificate{}
+	for _, identity := range slices.Sorted(maps.Keys(held.Certificates)) {
+		ends = append(ends, status.Certificate{Name: string(identity), NotAfter: held.Certificates[identity].NotAfter})
+	}
+	if len(held.ServerCA) > 0 {
+		first := slices.MinFunc(held.ServerCA, func(x, y *x509.Certificate) int { return x.NotAfter.Compare(y.NotAfter) })
+		ends = append(ends, status.Certificate{Name: "server-ca", NotAfter: first.NotAfter})
+	}
+	return ends
+}

@@ -1,0 +1,55 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/k3join/k3join/internal/dial"
+	"github.com/k3join/k3join/internal/programs"
+	"github.com/k3join/k3join/internal/status"
+	"github.com/k3join/k3join/pkg/executor"
+	"github.com/k3join/k3join/pkg/fault"
+	"github.com/k3join/k3join/pkg/join"
+)
+
+// verifyKubelet finds out what a Ready Node does not prove: that the kubelet
+// of this start runs, and that its version suits the server. It only reports.
+func (a *Agent) verifyKubelet() {
+	node := a.node.State().Node
+	if !a.kubeletLaunched.Load() || node == nil || node.Status.NodeInfo.BootID != a.node.BootID {
+		return
+	}
+	a.keep("", executor.Component{
+		Name: "kubelet port", Gate: a.Executor.Gate(status.KubeletGate), Ready: a.kubeletListens, MaxProbeDelay: 250 * time.Millisecond,
+	})
+	kubelet, address := node.Status.NodeInfo.KubeletVersion, apiAddress(a.cfg, a.state.Config)
+	// A server changes its version only by restarting, which brings a new round.
+	a.keep(fmt.Sprint(kubelet, a.syncer.snapshot().round), executor.Component{
+		Name: status.SkewComponent, MaxDelay: 5 * time.Minute,
+		Run: func(ctx context.Context) error { return a.compareVersions(ctx, kubelet, address) },
+	})
+}
+
+func (a *Agent) kubeletListens(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, reloadPatience)
+	defer cancel()
+	address := a.links.policy.Kubelet().String()
+	err := serves(ctx, address, a.client.State().Certificates[join.KubeletServing])
+	if err == nil || errors.Is(err, errOldCertificate) { // any certificate will do
+		return nil
+	}
+	return fault.New(fault.BadRuntime, "kubelet", fmt.Errorf("it does not serve at %s yet: %w", address, dial.Plain(err)), "")
+}
+
+func (a *Agent) compareVersions(ctx context.Context, kubelet, address string) error {
+	apiserver, err := programs.APIServerVersion(ctx, a.links.kubeletHTTP, address)
+	if err != nil {
+		return err
+	}
+	a.reporting.mu.Lock()
+	defer a.reporting.mu.Unlock()
+	a.reporting.compared, a.reporting.skew = true, programs.CheckSkew(kubelet, apiserver)
+	return a.reporting.skew
+}

@@ -6,6 +6,7 @@ package balancer
 import (
 	"cmp"
 	"context"
+	"hash/maphash"
 	"maps"
 	"net"
 	"slices"
@@ -35,6 +36,7 @@ type Balancer struct {
 	stateFile  string
 	dial       dial.Func
 	log        logrus.FieldLogger
+	seed       maphash.Seed
 
 	mu      sync.Mutex // guards the rest
 	servers []string
@@ -46,7 +48,7 @@ type Balancer struct {
 // New returns a balancer that starts from the server list saved in stateFile.
 func New(configured, stateFile string, dial dial.Func, log logrus.FieldLogger) *Balancer {
 	return &Balancer{
-		configured: configured, stateFile: stateFile, dial: dial, log: log,
+		configured: configured, stateFile: stateFile, dial: dial, log: log, seed: maphash.MakeSeed(),
 		servers: readState(stateFile, configured), health: map[string]health{}, conns: map[*trackedConn]struct{}{},
 	}
 }
@@ -96,15 +98,19 @@ func (b *Balancer) Reconnect() { b.disconnect(func(string) bool { return true })
 func (b *Balancer) Candidates() []string {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	// Of equals the active server comes first, then the configured one, then the rest in an order of this node's own.
+	preference := map[string]int{b.configured: 1}
+	preference[b.active] = 2
+	health := maps.Clone(b.health)
 	candidates := slices.Clone(b.servers)
 	if !slices.Contains(candidates, b.configured) {
-		candidates = slices.Insert(candidates, 0, b.configured)
+		// It may be a server with no apiserver, so it serves only until a listed one does.
+		candidates = append(candidates, b.configured)
+		health[b.configured], preference[b.configured] = max(health[b.configured], unknown), -1
 	}
-	// Of equals the active server comes first, then the configured one, which spreads a fleet as its operator chose.
-	rank := map[string]int{b.configured: 1}
-	rank[b.active] = 2
-	slices.SortStableFunc(candidates, func(x, y string) int {
-		return cmp.Or(cmp.Compare(b.health[x], b.health[y]), cmp.Compare(rank[y], rank[x]))
+	slices.SortFunc(candidates, func(x, y string) int {
+		return cmp.Or(cmp.Compare(health[x], health[y]), cmp.Compare(preference[y], preference[x]),
+			cmp.Compare(maphash.String(b.seed, x), maphash.String(b.seed, y)))
 	})
 	return candidates
 }

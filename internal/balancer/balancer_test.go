@@ -36,8 +36,11 @@ func newBalancer(t *testing.T, stateFile string, servers ...string) *balancer.Ba
 			t.Fatal(err)
 		}
 	}
-	for _, server := range servers {
+	for i, server := range servers {
 		b.SetHealth(server, true)
+		if i == 0 && server != "silent" {
+			_ = expectDial(t, b, server).Close() // which makes it the active one
+		}
 	}
 	return b
 }
@@ -68,9 +71,21 @@ func TestStaysWithAServerUntilItIsDown(t *testing.T) {
 	expectDial(t, b, "url")
 }
 
+func TestListedServerBeatsAnUnlistedURL(t *testing.T) {
+	b := newBalancer(t, filepath.Join(t.TempDir(), "state"))
+	b.SetHealth("url", true)
+	expectDial(t, b, "url")
+	if err := b.SetServers([]string{"a"}); err != nil {
+		t.Fatal(err)
+	}
+	expectDial(t, b, "a")
+}
+
 func TestDialsRace(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := newBalancer(t, filepath.Join(t.TempDir(), "state"), "silent", "z")
+		b.SetHealth("z", false)
+		b.SetHealth("url", false)
 		began := time.Now()
 		if expectDial(t, b, "z"); time.Since(began) > time.Second {
 			t.Errorf("took %s", time.Since(began))
@@ -101,8 +116,8 @@ func TestLeavesAnUnreadyServerOnlyForAReadyOne(t *testing.T) {
 func TestListIsSavedAsK3sSavesIt(t *testing.T) {
 	stateFile := filepath.Join(t.TempDir(), "state")
 	newBalancer(t, stateFile, "b", "a")
-	if got := newBalancer(t, stateFile).Candidates(); !slices.Equal(got, []string{"url", "a", "b"}) {
-		t.Errorf("candidates = %v", got)
+	if got := newBalancer(t, stateFile).Servers(); !slices.Equal(got, []string{"a", "b"}) {
+		t.Errorf("servers = %v", got)
 	}
 	for text, want := range map[string]int{
 		`{"ServerURL":"https://url","ServerAddresses":["c"]}`: 1, `{"ServerURL":"https://other","ServerAddresses":["c"]}`: 0, `{"Serv`: 0,

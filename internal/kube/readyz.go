@@ -2,12 +2,15 @@ package kube
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"net/url"
 	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/k3join/k3join/internal/dial"
 )
@@ -43,5 +46,7 @@ func Readyz(ctx context.Context, client *http.Client, address string) error {
 	if len(failing) > 0 {
 		return fmt.Errorf("these /readyz checks fail: %.500q", strings.Join(failing, ", "))
 	}
-	return fmt.Errorf("/readyz answers %d: %.200q", response.StatusCode, strings.TrimSpace(string(body)))
+	status := metav1.Status{Message: strings.TrimSpace(string(body))}
+	_ = json.Unmarshal(body, &status) // a supervisor in front answers with a Status
+	return fmt.Errorf("/readyz answers %d: %.200q", response.StatusCode, status.Message)
 }

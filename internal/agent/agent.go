@@ -46,8 +46,6 @@ type Agent struct {
 	wake notify.Signal
 
 	kubeletLaunched atomic.Bool
-	// kubeletRestarts counts the restarts that only a new serving certificate calls for.
-	kubeletRestarts atomic.Int32
 	// joinDeadline is when a first join gives up. It is zero for a node that has joined before.
 	joinDeadline time.Time
 

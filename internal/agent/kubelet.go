@@ -34,7 +34,9 @@ func (a *Agent) startKubelet(context.Context) error {
 	settings := a.kubeletSettings()
 	process := a.process("kubelet", a.kubelet, settings.Args())
 
-	return a.ensure("kubelet", fmt.Sprint(settings.Fingerprint(), process.Env, a.readOnlyAtStart(), a.kubeletRestarts.Load()), func() error {
+	// A kubelet serves a reloaded certificate only to callers that send a name, and the apiserver dials an address.
+	serving := signatures(a.state.Certificates[join.KubeletServing])
+	return a.ensure("kubelet", fmt.Sprint(settings.Fingerprint(), process.Env, a.readOnlyAtStart(), serving), func() error {
 		if _, err := child.Find("kube-proxy", a.cfg.SearchPath()); err != nil && !a.state.Config.DisableKubeProxy {
 			return err // better now than with a Node that is Ready and has no Services
 		}

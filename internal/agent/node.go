@@ -38,7 +38,7 @@ func (a *Agent) keepNode(context.Context) error {
 			a.keep(string(uid), executor.Component{Name: "name claim", Run: func(ctx context.Context) error { return a.claimName(ctx, uid) }})
 		}
 		a.saveFacts()
-	case state.Listed || synced.usedToken:
+	case (state.Listed || synced.usedToken) && a.applied["node"] != "create":
 		// A Node that is there first has its pod CIDR and network by the time that the kubelet asks.
 		if registration := a.kubeletSettings().Registration(); registration != nil {
 			a.keep("create", executor.Component{

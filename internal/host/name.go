@@ -7,7 +7,6 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -40,11 +39,7 @@ func IsDefaultName(name string) bool {
 
 // InMemory reports whether path is, or would be, on a file system that a reboot empties.
 func InMemory(path string) bool {
-	var stat unix.Statfs_t
-	if err := unix.Statfs(path, &stat); err != nil {
-		return path != "/" && InMemory(filepath.Dir(path))
-	}
-	kind := uint32(stat.Type) //nolint:gosec // its width differs by architecture
+	kind := uint32(fileSystemOf(path).Type) // its width differs by architecture
 	return kind == unix.TMPFS_MAGIC || kind == unix.RAMFS_MAGIC
 }
 

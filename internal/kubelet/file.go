@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,6 +24,9 @@ const (
 	copiedFile = "10-cli-config.conf"
 	copiedDir  = "20-cli-config-dir"
 )
+
+// evictionPercent is the share of a disk that pods must leave free.
+const evictionPercent = 5
 
 func defaultsFile(product join.Product) string { return "00-" + string(product) + "-defaults.conf" }
 
@@ -72,13 +76,14 @@ type enabled struct {
 }
 
 func (s Settings) configuration() configuration {
+	evictAt := strconv.Itoa(evictionPercent) + "%"
 	c := configuration{
 		APIVersion: "kubelet.config.k8s.io/v1beta1", Kind: "KubeletConfiguration",
 		Address: s.bindAddress(), HealthzBindAddress: s.loopback(),
 		TLSCertFile: s.ServingCert, TLSPrivateKeyFile: s.ServingKey,
 		ClusterDNS: s.Cluster.ClusterDNS, ClusterDomain: s.Cluster.ClusterDomain, ResolvConf: s.ResolvConf,
 		ContainerRuntimeEndpoint: s.RuntimeEndpoint, CgroupDriver: s.CgroupDriver, CPUCFSQuota: s.Cgroups.CPUQuota,
-		EvictionHard:           map[string]string{"imagefs.available": "5%", "nodefs.available": "5%"},
+		EvictionHard:           map[string]string{"imagefs.available": evictAt, "nodefs.available": evictAt},
 		EvictionMinimumReclaim: map[string]string{"imagefs.available": "10%", "nodefs.available": "10%"},
 		StaticPodPath:          ManifestDir(s.Config.AgentDir()),
 		RegisterWithTaints:     s.Config.NodeTaints,

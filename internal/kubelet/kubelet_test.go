@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/k3join/k3join/internal/config"
+	"github.com/k3join/k3join/internal/host"
 	"github.com/k3join/k3join/pkg/join"
 )
 
@@ -66,17 +67,20 @@ func TestOperatorsConfigBecomesDropIns(t *testing.T) {
 }
 
 func TestRegistrationIsLeftToTheKubeletWhereItIsUnclear(t *testing.T) {
-	s := newSettings(t, "max-pods=50")
+	s := newSettings(t)
 	if err := s.WriteConfig(); err != nil {
 		t.Fatal(err)
 	}
-	if node := s.Registration(); node == nil || node.Labels["zone"] != "shed" || len(node.Spec.Taints) != 2 {
+	if host.ReadCapacity("/").HugePages {
+		t.Skip("with huge pages it always is")
+	}
+	if node := s.Registration(); node == nil || node.Labels["zone"] != "shed" || len(node.Spec.Taints) != 2 || node.Status.Allocatable.Pods().IsZero() {
 		t.Errorf("node = %v", node)
 	}
 	if err := os.WriteFile(filepath.Join(dropInDir(s.Config.AgentDir()), "50-mine.conf"), nil, 0o600); err != nil || s.Registration() != nil {
 		t.Errorf("registered in spite of a drop-in (%v)", err)
 	}
-	for _, arg := range []string{"register-with-taints=a:NoSchedule", "node-labels+=a=b", "provider-id=x", "config=/x"} {
+	for _, arg := range []string{"register-with-taints=a:NoSchedule", "node-labels+=a=b", "max-pods=50", "config=/x"} {
 		if newSettings(t, arg).Registration() != nil {
 			t.Errorf("registered in spite of %s", arg)
 		}

@@ -4,26 +4,31 @@ import (
 	"maps"
 	"runtime"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/k3join/k3join/internal/host"
+)
+
+// The kubelet's defaults.
+const (
+	rootDir = "/var/lib/kubelet"
+	maxPods = 110
 )
 
 // Registration returns the Node that the kubelet would register, so that it can
-// be made ahead. It returns nil if the operator's arguments or drop-ins might
-// say otherwise: a node cannot add a taint later, so a guess will not do.
+// be made ahead, or nil if that is not certain. A guess will not do: a node
+// cannot add a taint later, and the kubelet rejects for good a pod that does not
+// fit the Node as it first sees it.
 func (s Settings) Registration() *corev1.Node {
-	affecting := []string{"register", "node-labels", "provider-id", "cloud-provider", "hostname-override", "enable-controller-attach-detach", "config"}
-	for _, arg := range s.Config.KubeletArgs {
-		if slices.ContainsFunc(affecting, func(prefix string) bool { return strings.HasPrefix(strings.ReplaceAll(arg, "_", "-"), prefix) }) {
-			return nil
-		}
-	}
-	if slices.ContainsFunc(dropIns(dropInDir(s.Config.AgentDir())), func(name string) bool { return name != defaultsFile(s.Config.Product) }) {
+	capacity := host.ReadCapacity(rootDir)
+	isOperators := func(name string) bool { return name != defaultsFile(s.Config.Product) }
+	if len(s.Config.KubeletArgs) > 0 || slices.ContainsFunc(dropIns(dropInDir(s.Config.AgentDir())), isOperators) ||
+		capacity.HugePages || min(capacity.CPUs, capacity.Memory, capacity.Disk) == 0 {
 		return nil
 	}
-
 	node := &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{
 			Name: s.NodeName,
@@ -34,11 +39,36 @@ func (s Settings) Registration() *corev1.Node {
 			},
 			Annotations: map[string]string{"volumes.kubernetes.io/controller-managed-attach-detach": "true"},
 		},
-		Spec: corev1.NodeSpec{Taints: slices.Clone(s.Config.NodeTaints)},
+		Spec:   corev1.NodeSpec{Taints: slices.Clone(s.Config.NodeTaints)},
+		Status: s.firstStatus(capacity),
 	}
 	maps.Copy(node.Labels, s.Config.NodeLabels)
 	if !s.Cluster.DisableCCM {
 		node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: "node.cloudprovider.kubernetes.io/uninitialized", Value: "true", Effect: corev1.TaintEffectNoSchedule})
 	}
 	return node
+}
+
+func (s Settings) firstStatus(capacity host.Capacity) corev1.NodeStatus {
+	resources := func(disk int64) corev1.ResourceList {
+		return corev1.ResourceList{
+			corev1.ResourceCPU:              *resource.NewQuantity(capacity.CPUs, resource.DecimalSI),
+			corev1.ResourceMemory:           *resource.NewQuantity(capacity.Memory, resource.BinarySI),
+			corev1.ResourceEphemeralStorage: *resource.NewQuantity(disk, resource.BinarySI),
+			corev1.ResourcePods:             *resource.NewQuantity(maxPods, resource.DecimalSI),
+		}
+	}
+	status := corev1.NodeStatus{
+		Capacity: resources(capacity.Disk), Allocatable: resources(capacity.Disk / 100 * (100 - evictionPercent)),
+		// The kubelet takes its fast path to Ready only on a Node that has this condition.
+		Conditions: []corev1.NodeCondition{{
+			Type: corev1.NodeReady, Status: corev1.ConditionFalse, Reason: "KubeletNotReady", Message: "the kubelet is starting",
+			LastHeartbeatTime: metav1.Now(), LastTransitionTime: metav1.Now(),
+		}},
+	}
+	for _, ip := range s.NodeIPs {
+		status.Addresses = append(status.Addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: ip.String()})
+	}
+	status.Addresses = append(status.Addresses, corev1.NodeAddress{Type: corev1.NodeHostName, Address: s.NodeName})
+	return status
 }

@@ -55,6 +55,22 @@ func TestEveryArchiveFormat(t *testing.T) {
 	})
 }
 
+func TestArchivesOfRealPrograms(t *testing.T) {
+	const saved, exported = "real.invalid/saved:1", "real.invalid/exported:1"
+	builder, n := newNode(t, "builder"), newNode(t, "real")
+	builder.StartDocker(t)
+	builder.Run(t, "docker", "tag", lab.Image, saved)
+	builder.Run(t, "docker", "save", "--output", "/tmp/saved.tar", saved, "rancher/mirrored-pause:3.6")
+	builder.WriteFile(t, "/tmp/new.tar", string(lab.ImageArchive(t, exported)), 0o644)
+	builder.Run(t, "sh", "-ec", `export CONTAINERD_ADDRESS=/run/docker/containerd/containerd.sock
+		ctr images import --no-unpack /tmp/new.tar; ctr images export /tmp/exported.tar `+exported)
+	for _, file := range []string{"saved.tar", "exported.tar"} {
+		n.putArchive(t, file, "cat", []byte(builder.ReadFile(t, "/tmp/"+file)))
+	}
+	n.start(t)
+	n.runPod(t, corev1.PullNever, saved, exported)
+}
+
 func TestFolderIsFollowed(t *testing.T) {
 	onEachContainerd(t, "watch", func(t *testing.T, n *node) {
 		const name = "watch.invalid/app:1"

@@ -46,6 +46,16 @@ func TestTemplateAndDropIn(t *testing.T) {
 	})
 }
 
+func TestCgroupDriverUnderSystemd(t *testing.T) {
+	onEachContainerd(t, "systemd", func(t *testing.T, n *node) {
+		n.Join(t, lab.Agent{Env: []string{"INVOCATION_ID=1"}})
+		n.runPod(t, corev1.PullNever, lab.Image)
+		if units := n.Run(t, "systemctl", "list-units", "--plain", "cri-containerd-*.scope"); !strings.Contains(units, "cri-containerd-") {
+			t.Errorf("systemd has no scope for the pod:\n%s", units)
+		}
+	}, lab.Systemd)
+}
+
 func TestFailedPluginIsNamed(t *testing.T) {
 	onEachContainerd(t, "plugin", func(t *testing.T, n *node) {
 		agent := n.StartAgent(t, lab.Agent{Args: []string{"--snapshotter=zfs"}})

@@ -27,9 +27,9 @@ type node struct {
 	old     bool // it has containerd 1.6
 }
 
-func newNode(t testing.TB, name string) *node {
+func newNode(t testing.TB, name string, traits ...lab.Trait) *node {
 	cluster := lab.Shared(t)
-	n := &node{Node: cluster.NewNode(t, name), cluster: cluster}
+	n := &node{Node: cluster.NewNode(t, name, traits...), cluster: cluster}
 	conn, err := grpc.NewClient("passthrough:///localhost", grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithDefaultCallOptions(grpc.WaitForReady(true)),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
@@ -42,10 +42,10 @@ func newNode(t testing.TB, name string) *node {
 }
 
 // onEachContainerd runs the test on a node of each major version.
-func onEachContainerd(t *testing.T, name string, test func(*testing.T, *node)) {
-	t.Run("containerd2", func(t *testing.T) { test(t, newNode(t, name+"-2")) })
+func onEachContainerd(t *testing.T, name string, test func(*testing.T, *node), traits ...lab.Trait) {
+	t.Run("containerd2", func(t *testing.T) { test(t, newNode(t, name+"-2", traits...)) })
 	t.Run("containerd1.6", func(t *testing.T) {
-		n := newNode(t, name+"-1")
+		n := newNode(t, name+"-1", traits...)
 		n.UseContainerd16(t)
 		n.old = true
 		test(t, n)

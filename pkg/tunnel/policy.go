@@ -115,6 +115,13 @@ func (p *Policy) Target(network, address string) (netip.AddrPort, error) {
 	return target, nil
 }
 
+// Kubelet returns where the kubelet is reached on this machine.
+func (p *Policy) Kubelet() netip.AddrPort {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.rules.kubelet()
+}
+
 func (r Rules) kubelet() netip.AddrPort {
 	if r.KubeletAddress.IsValid() && !r.KubeletAddress.IsUnspecified() {
 		return netip.AddrPortFrom(r.KubeletAddress, r.KubeletPort)

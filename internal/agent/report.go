@@ -36,6 +36,8 @@ func (a *Agent) report(ctx context.Context) error {
 	a.keep("", executor.Component{Name: "status socket", Run: a.serveStatus})
 	a.answerSystemd(ctx)
 	a.verifyKubelet()
+	a.serveMetrics()
+	a.serveSupervisorPort()
 	return nil
 }
 

@@ -1,0 +1,26 @@
+package main
+
+import (
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/k3join/k3join/internal/check"
+	"github.com/k3join/k3join/internal/status"
+)
+
+func init() { moreCommands = append(moreCommands, checkCommand) }
+
+func checkCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "check", Short: "Try each step of a join and each host requirement, and change nothing",
+		Example: "  k3join check --server https://server:6443 --token-file token\n  k3join check --json",
+	}
+	show := withOutput(cmd)
+	flags := withSettings(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		report := check.Run(cmd.Context(), flags, status.Local)
+		return errors.Join(report.Err(), show(report))
+	}
+	return cmd
+}

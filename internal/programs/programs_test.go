@@ -1,0 +1,70 @@
+package programs
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/k3join/k3join/pkg/fault"
+)
+
+func TestVersion(t *testing.T) {
+	t.Setenv("K3S_TOKEN", "secret")
+	for script, want := range map[string]string{
+		`echo Kubernetes v1.34.3`: "v1.34.3",
+		`echo containerd github.com/containerd/containerd/v2 v2.2.3 77c8424`:     "v2.2.3",
+		`echo containerd github.com/containerd/containerd 1.6.20~ds1 1.6.20~ds1`: "v1.6.20~ds1",
+		`printf 'runc version 1.3.0\nspec: 1.2.1\n'`:                             "v1.3.0",
+		`echo 'cri-dockerd 0.3.19 (HEAD)' >&2`:                                   "v0.3.19",
+		`echo Kubernetes v1.36.2+k3s1$K3S_TOKEN`:                                 "v1.36.2+k3s1",
+		`echo no digits`:                                                         "",
+		`echo needs glibc 2.38.0; exit 1`:                                        "",
+	} {
+		path := filepath.Join(t.TempDir(), "program")
+		if err := os.WriteFile(path, []byte("#!/bin/sh\n"+script+"\n"), 0o700); err != nil {
+			t.Fatal(err)
+		}
+		got, err := Version(t.Context(), path)
+		if got != want || (want == "") != (fault.CauseOf(err) == fault.BadRuntime) {
+			t.Errorf("%s: got %q, %v; want %q", script, got, err, want)
+		}
+	}
+}
+
+func TestCheckSkew(t *testing.T) {
+	for _, test := range []struct{ kubelet, apiserver, want string }{
+		{"v1.34.9", "v1.34.1+k3s1", ""},
+		{"v1.34.0-rc.1", "v1.34.0", ""},
+		{"v1.33.0", "v1.36.12+rke2r1", ""},
+		{"v1.24.0", "v1.26.5", ""},
+		{"v1.35.0", "v1.34.9+k3s1", "newer"},
+		{"v2.0.0", "v1.34.0", "newer"},
+		{"v1.32.9", "v1.36.0", "too old"},
+		{"v1.24.0", "v1.27.0", "too old"},
+		{"", "v1.34.0", "cannot compare"},
+	} {
+		err := CheckSkew(test.kubelet, test.apiserver)
+		refused := fault.CauseOf(err) == fault.BadRuntime && strings.Contains(err.Error(), test.want) && strings.Contains(err.Error(), "k3join stage")
+		if test.want == "" && err != nil || test.want != "" && !refused {
+			t.Errorf("%v: got %v", test, err)
+		}
+	}
+}
+
+func TestAPIServerVersion(t *testing.T) {
+	for code, want := range map[int]string{http.StatusOK: "v1.36.2+k3s1", http.StatusUnauthorized: ""} {
+		server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(code)
+			fmt.Fprint(w, `{"major": "1", "gitVersion": "v1.36.2+k3s1"}`)
+		}))
+		got, err := APIServerVersion(t.Context(), server.Client(), server.Listener.Addr().String())
+		server.Close()
+		if got != want || (want == "") != (fault.CauseOf(err) == fault.NoAnswer) {
+			t.Errorf("%d: got %q, %v", code, got, err)
+		}
+	}
+}

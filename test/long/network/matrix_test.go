@@ -90,39 +90,47 @@ func setPolicies(t *testing.T, c *lab.Cluster, namespace string, specs ...string
 func TestPolicyMatrix(t *testing.T) { withEachPeer(t, testPolicyMatrix) }
 
 func testPolicyMatrix(t *testing.T, peer lab.Agent) {
-	c := lab.NewCluster(t, masquerading(lab.Options{DualStack: true}))
+	// A dual-stack k3s 1.34 agent stops updating its IPv6 rules once a policy has a peer selector.
+	dual := !peer.Stock
+	c := lab.NewCluster(t, masquerading(lab.Options{DualStack: dual}))
 	a, b := joinTwo(t, c, peer)
 	c.Kubectl(t, "create", "namespace", "x")
 	c.Kubectl(t, "create", "namespace", "y")
 	c.Kubectl(t, "label", "namespace", "y", "team=why")
 	servers, clients := startRoles(t, c, a, b)
-	outside := hostPlace(c.NewHost(t, "outside"), true).serve(t, 80)
+	outside := hostPlace(c.NewHost(t, "outside"), dual).serve(t, 80)
 	services := map[*place][]netip.Addr{}
 	for _, server := range servers {
 		services[server] = expose(t, c, server, 0)
 	}
 	cidrs := b.Object(t).Spec.PodCIDRs
-	podsA := fmt.Sprintf(`{ipBlock: {cidr: 10.42.0.0/16, except: [%q]}}, {ipBlock: {cidr: "fd42::/56", except: [%q]}}`, cidrs[0], cidrs[1])
+	var podsA string
+	for family, cidr := range cidrs {
+		podsA += fmt.Sprintf("{ipBlock: {cidr: %q, except: [%q]}},", []string{"10.42.0.0/16", "fd42::/56"}[family], cidr)
+	}
 
 	for _, test := range matrix {
-		t.Run(test.name, func(t *testing.T) {
+		passed := t.Run(test.name, func(t *testing.T) {
 			var specs []string
 			for _, spec := range test.specs {
 				specs = append(specs, strings.ReplaceAll(spec, "PODS-A", podsA))
 			}
 			setPolicies(t, c, "x", specs...)
 			var probes []probe
-			for family := range 2 {
+			for family := range cidrs {
 				for _, client := range clients {
 					probes = append(probes, clientProbes(client, family, services, outside, test.allows)...)
 				}
 				for _, server := range servers { // as the kubelet's probes do
-					probes = append(probes, tcp(hostPlace(server.node.Host, true), server.addrs[family], 80, true))
+					probes = append(probes, tcp(hostPlace(server.node.Host, dual), server.addrs[family], 80, true))
 				}
 				probes = append(probes, tcp(servers[0], services[servers[0]][family], 8000, true))
 			}
 			expect(t, fmt.Sprint(len(probes), " probes to be right"), probes...)
 		})
+		if !passed {
+			return // each failure takes minutes
+		}
 	}
 
 	t.Run("labels change", func(t *testing.T) {

@@ -20,6 +20,9 @@ const nodePort, hostPort = 30080, 8080
 
 // masquerading has IPv6 masqueraded too, for the outside has no route to pods.
 func masquerading(options lab.Options) lab.Options {
+	if !options.DualStack {
+		return options
+	}
 	options.K3sFlags = []string{"--flannel-ipv6-masq"}
 	if os.Getenv("K3S_BIN") == "" {
 		options.Settings = func(s *supervisor.Settings) { s.Config.FlannelIPv6Masq = true }

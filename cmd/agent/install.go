@@ -1,0 +1,74 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/k3join/k3join/internal/agent"
+	"github.com/k3join/k3join/internal/install"
+)
+
+func init() { moreCommands = append(moreCommands, installCommand, uninstallCommand, serviceCommand) }
+
+func installCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "install", Short: "Install or upgrade the service, and wait until the Node is Ready",
+		Long: `Join the cluster, fetch the node's programs, install the service, and wait until the Node is Ready.
+The service gets these flags, and the K3S_, RKE2_, K3JOIN_, CONTAINERD_ and proxy variables.
+Run it again to upgrade: settings are kept, and pods keep running.
+
+  INSTALL_K3S_SKIP_START=true     neither join nor start, as for a machine image
+  INSTALL_K3JOIN_TAKE_OVER=true   take a stock agent's place and settings
+  INSTALL_K3JOIN_TIMEOUT=5m       how long to wait for the server, and then for the Node
+  K3JOIN_MIRROR=URL               where to fetch the node's programs`,
+		Example:            "  K3S_URL=https://server:6443 K3S_TOKEN=K10... k3join install --node-label zone=shed",
+		DisableFlagParsing: true, // the service gets them as words
+	}
+	withSettings(cmd)
+	cmd.Args = cobra.ArbitraryArgs
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if slices.Contains(args, "--help") || slices.Contains(args, "-h") {
+			return cmd.Help()
+		}
+		err := install.Run(cmd.Context(), args, install.Console())
+		if misuse, ok := errors.AsType[*install.FlagError](err); ok {
+			return cmd.FlagErrorFunc()(cmd, misuse.Err)
+		}
+		return err
+	}
+	return cmd
+}
+
+func uninstallCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "uninstall", Short: "Reset the node, and remove the service and its programs", Args: noArgs,
+		Long:    "Do what `k3join reset` does, then remove all that `k3join install` added. It lists the steps and asks first.",
+		Example: "  k3join uninstall --yes",
+	}
+	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		removal, err := install.PlanRemoval(cmd.Context(), cmd.OutOrStdout())
+		if err != nil {
+			return err
+		}
+		fmt.Fprintln(cmd.OutOrStdout(), removal)
+		if !*yes && !confirmed(cmd) {
+			return errors.New("uninstall: not confirmed, so nothing was changed; answer yes, or pass --yes")
+		}
+		return removal.Run(cmd.Context())
+	}
+	return cmd
+}
+
+func serviceCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "service", Short: "Fetch any program that is missing, then run the node",
+		Example: "  k3join service --config /etc/rancher/k3s/config.yaml",
+	}
+	flags := withSettings(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return agent.Main(cmd.Context(), flags, install.Serve) }
+	return cmd
+}

@@ -1,0 +1,298 @@
+// Package install makes k3join a service of the machine, and removes it again.
+package install
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/k3join/k3join/internal/agent"
+	"github.com/k3join/k3join/internal/atomicfile"
+	"github.com/k3join/k3join/internal/config"
+	"github.com/k3join/k3join/internal/host"
+	"github.com/k3join/k3join/internal/stage"
+	"github.com/k3join/k3join/internal/statefile"
+	"github.com/k3join/k3join/internal/status"
+	"github.com/k3join/k3join/pkg/fault"
+	"github.com/k3join/k3join/pkg/join"
+)
+
+// bundledPrograms is the folder beside k3join in an air-gap bundle.
+const bundledPrograms = "k3join-programs"
+
+// installer is one run of the install.
+type installer struct {
+	options
+	log      logrus.FieldLogger
+	self     string // the running program
+	program  string // where the service finds it
+	service  service
+	settings settings
+	// earlier is what the service, or the stock one that it replaces, ran with.
+	earlier settings
+	staging stage.Options
+	// rivals are all stock agents' services; replaced is the one to take over from, if any.
+	rivals   []service
+	replaced service
+}
+
+// Run installs or upgrades the service with the agent's args and this process's variables,
+// starts it, and returns once the Node is Ready.
+func Run(ctx context.Context, args []string, log logrus.FieldLogger) error {
+	in, err := newInstaller(ctx, args, log)
+	if err != nil {
+		return err
+	}
+	flags, err := in.settings.flags()
+	if err != nil {
+		return err
+	}
+	return agent.Main(ctx, flags, func(ctx context.Context, cfg *config.Config, _ logrus.FieldLogger) error {
+		if in.skipStart {
+			return in.installAhead(ctx, cfg)
+		}
+		return in.install(ctx, cfg)
+	})
+}
+
+// newInstaller works out what to install where. It changes nothing on the machine.
+func newInstaller(ctx context.Context, args []string, log logrus.FieldLogger) (in *installer, err error) {
+	in = &installer{log: log, earlier: settings{env: variables{}}}
+	if in.options, err = readOptions(); err != nil {
+		return nil, err
+	}
+	given, err := givenSettings(args)
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(requireRoot(), os.Setenv("PATH", servicePath)); err != nil {
+		return nil, err
+	}
+	for _, name := range in.ignored {
+		log.Warnf("%s means nothing to k3join, and is ignored", name)
+	}
+	if err := in.findPlaces(); err != nil {
+		return nil, err
+	}
+	if err := in.findStock(ctx); err != nil {
+		return nil, err
+	}
+	in.settings = given.over(in.earlier)
+	if err := in.settings.adoptEnvironment(); err != nil {
+		return nil, err
+	}
+	in.staging = stage.OptionsFromEnv()
+	if bundled := filepath.Join(filepath.Dir(in.self), bundledPrograms); exists(bundled) {
+		in.staging.From = cmp.Or(in.staging.From, bundled)
+	}
+	return in, in.staging.Check()
+}
+
+func requireRoot() error {
+	if os.Geteuid() != 0 {
+		return fault.New(fault.UnfitHost, "privileges", errors.New("only root can add or remove a service"), "use sudo")
+	}
+	return nil
+}
+
+// findPlaces keeps the earlier install's service and program, and reads its settings.
+func (in *installer) findPlaces() error {
+	last, err := readRecord()
+	if err != nil {
+		return err
+	}
+	if in.self, err = os.Executable(); err != nil {
+		return err
+	}
+	switch {
+	case in.binDir != "":
+		in.program = filepath.Join(in.binDir, "k3join")
+	case in.self == packagedProgram:
+		in.program = packagedProgram
+	case last.Program == "" || last.Program == packagedProgram: // which is the package manager's to replace
+		in.program = "/usr/local/bin/k3join"
+	default:
+		in.program = last.Program
+	}
+
+	in.service = last.Service
+	if in.service == "" {
+		if in.service, err = serviceNamed(cmp.Or(in.name, "k3join"), cmp.Or(in.systemdDir, defaultSystemdDir)); err != nil {
+			return err
+		}
+	} else if in.name != "" && in.name != in.service.name() || in.systemdDir != "" && in.systemdDir != filepath.Dir(string(in.service)) {
+		return fault.New(fault.BadInput, "service", fmt.Errorf("k3join is already installed as %s", in.service), "unset INSTALL_K3S_NAME and INSTALL_K3S_SYSTEMD_DIR to upgrade it")
+	}
+	in.earlier.args = last.Args
+	if err := in.earlier.env.addFrom(in.service.envFile()); err != nil {
+		return fault.New(fault.BadInput, "earlier install", err, "")
+	}
+	return nil
+}
+
+// findStock refuses a machine on which k3s or RKE2 runs or will run, unless asked to take its agent's place and settings.
+func (in *installer) findStock(ctx context.Context) error {
+	for _, stock := range stockServices(in.service) {
+		inUse := stock.isEnabled() || stock.isActive(ctx)
+		words, env, err := stockCommand(stock)
+		isAgent := slices.Contains(words, "agent")
+		if isAgent {
+			in.rivals = append(in.rivals, stock)
+		}
+		switch {
+		case !inUse && (!in.takeOver || !isAgent || in.replaced != "" || exists(recordFile)):
+			continue
+		case err != nil:
+			return err
+		case !isAgent && !slices.Contains(words, "server"):
+			continue // some other program's, with a name like stock's
+		case !isAgent:
+			return fault.New(fault.BadInput, "service", fmt.Errorf("%s is a server, which has its own agent", stock), "install k3join on another machine")
+		case !in.takeOver:
+			return fault.New(fault.BadInput, "service", fmt.Errorf("%s is this machine's agent", stock),
+				"set INSTALL_K3JOIN_TAKE_OVER=true to take over its node and settings, with pods left running")
+		}
+		in.replaced, in.earlier.env = stock, env
+		if in.earlier.args, err = normalArgs(words); err != nil {
+			return fmt.Errorf("settings of %s: %w", stock, err)
+		}
+	}
+	return nil
+}
+
+// installAhead leaves no trace of a node, so that the disk can be cloned. The service does the rest at its first start.
+func (in *installer) installAhead(ctx context.Context, cfg *config.Config) error {
+	if err := stage.Ahead(ctx, cfg, in.staging, in.log); err != nil {
+		return err
+	}
+	saved, err := in.settings.secluded(cfg)
+	if err != nil {
+		return err
+	}
+	if err := in.write(ctx, cfg, saved); err != nil {
+		return err
+	}
+	in.log.Infof("%s is installed, and was not started", in.service.name())
+	return nil
+}
+
+func (in *installer) install(ctx context.Context, cfg *config.Config) error {
+	if _, err := host.ReadCgroups(); err != nil {
+		return err
+	}
+	cfg.JoinTimeout = in.timeout
+	node, err := stage.OpenNode(cfg, in.log)
+	if err != nil {
+		return err
+	}
+	wasActive := in.service.isActive(ctx)
+	// An agent that works is replaced only by one that is ready to.
+	hasAgent := in.replaced != "" || wasActive && node.Joined() && node.HasPrograms()
+
+	unready := in.prepare(ctx, node)
+	var saved settings
+	if unready != nil && (hasAgent || !mayPass(unready) || ctx.Err() != nil) {
+		err = unready
+	} else {
+		saved, err = in.settings.secluded(cfg)
+	}
+	if err == nil {
+		err = in.write(ctx, cfg, saved)
+	}
+	if err != nil {
+		if wasActive {
+			err = errors.Join(err, in.service.start(context.WithoutCancel(ctx)))
+		}
+		return err
+	}
+
+	if err := in.restart(ctx); err != nil {
+		return err
+	}
+	if unready == nil {
+		unready = in.wait(ctx)
+	}
+	if unready != nil {
+		in.log.Infof("%s is installed and keeps trying; see %s", in.service.name(), in.service.logHint())
+	}
+	if unready != nil && in.replaced != "" {
+		in.log.Infof("to go back, run `k3join reset --hand-back`, then enable and start %s", in.replaced.name())
+	}
+	return unready
+}
+
+// prepare gets the node its credentials and programs.
+func (in *installer) prepare(ctx context.Context, node *stage.Node) error {
+	if !node.Enrolled() || !node.HasPrograms() { // the service would be at the same job
+		if err := in.service.stop(ctx); err != nil {
+			return err
+		}
+	}
+	// The node's certificate would hide a wrong token until the day that it is needed. An unchanged one may rightly have expired.
+	if node.Enrolled() && in.settings.tokens() != in.earlier.tokens() {
+		if err := node.CheckToken(ctx); err != nil {
+			return err
+		}
+	}
+	return node.Stage(ctx, in.staging)
+}
+
+// mayPass is false for a failure that only other settings can cure.
+func mayPass(err error) bool {
+	return fault.CauseOf(err) != fault.BadInput && !errors.Is(err, join.ErrNoPin) || errors.Is(err, join.ErrNoToken)
+}
+
+func (in *installer) write(ctx context.Context, cfg *config.Config, saved settings) error {
+	program, err := os.ReadFile(in.self)
+	if err != nil {
+		return err
+	}
+	err = atomicfile.Write(in.program, program, 0o755)
+	if err != nil {
+		return fault.New(fault.UnfitHost, "install", err, "name a writable directory in INSTALL_K3S_BIN_DIR")
+	}
+	err = errors.Join(
+		statefile.Write(recordFile, recordVersion, record{in.service, in.program, saved.args, cfg.DataDir}),
+		atomicfile.Write(in.service.envFile(), saved.env.file(), 0o600),
+	)
+	if err == nil {
+		err = in.service.write(in.program, saved.args, in.rivals)
+	}
+	if err != nil {
+		return fault.New(fault.UnfitHost, "install", err, "")
+	}
+	in.log.Infof("installed %s and %s, with its variables in %s", in.program, in.service, in.service.envFile())
+	if !in.skipEnable {
+		if err := in.service.enable(ctx); err != nil {
+			return err
+		}
+	}
+	return in.service.reload(ctx)
+}
+
+// restart is not interrupted, which would leave the node with no agent.
+func (in *installer) restart(ctx context.Context) error {
+	ctx = context.WithoutCancel(ctx)
+	if in.replaced != "" {
+		in.log.Infof("taking over from %s; pods keep running", in.replaced.name())
+		if err := errors.Join(in.replaced.disable(ctx), in.replaced.stop(ctx)); err != nil {
+			return err
+		}
+	}
+	if err := in.service.stop(ctx); err != nil {
+		return err
+	}
+	return in.service.start(ctx)
+}
+
+func (in *installer) wait(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, in.timeout)
+	defer cancel()
+	return status.Wait(ctx, func(progress string) { in.log.Info(progress) })
+}

@@ -1,0 +1,165 @@
+package install
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"github.com/k3join/k3join/internal/atomicfile"
+	"github.com/k3join/k3join/internal/child"
+	"github.com/k3join/k3join/packaging"
+	"github.com/k3join/k3join/pkg/fault"
+)
+
+const (
+	defaultSystemdDir = "/etc/systemd/system"
+	openRCDir         = "/etc/init.d"
+	// packagedProgram is where the .deb and the .rpm put k3join.
+	packagedProgram = "/usr/bin/k3join"
+)
+
+// service is one of systemd's or OpenRC's, known by the path of its unit or script.
+type service string
+
+// serviceNamed returns the service for this machine's init system, which in an image build is not running.
+func serviceNamed(name, systemdDir string) (service, error) {
+	if !systemdRuns() && exists("/sbin/openrc-run") {
+		return service(filepath.Join(openRCDir, name)), nil
+	}
+	if _, err := child.Find("systemctl", filepath.SplitList(servicePath)); err != nil {
+		return "", fault.New(fault.UnfitHost, "service", errors.New("this machine has neither systemd nor OpenRC"), "have its init system run `k3join service`")
+	}
+	return service(filepath.Join(systemdDir, name+".service")), nil
+}
+
+// systemdRuns is the test of sd_booted(3).
+func systemdRuns() bool { return exists("/run/systemd/system") }
+
+func (s service) isSystemd() bool { return strings.HasSuffix(string(s), ".service") }
+
+func (s service) name() string { return strings.TrimSuffix(filepath.Base(string(s)), ".service") }
+
+func (s service) envFile() string { return filepath.Join(configDir, s.name()+".env") }
+
+func (s service) logrotateFile() string { return filepath.Join("/etc/logrotate.d", s.name()) }
+
+func (s service) logHint() string {
+	if s.isSystemd() {
+		return "`journalctl -u " + s.name() + "`"
+	}
+	return "/var/log/" + s.name() + ".log"
+}
+
+// do runs the command of the service's init system, with the service's name in place of %s.
+func (s service) do(ctx context.Context, systemd, openRC string) error {
+	line := openRC
+	if s.isSystemd() {
+		line = systemd
+	}
+	args := strings.Fields(strings.ReplaceAll(line, "%s", filepath.Base(string(s))))
+	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
+	cmd.Env = child.Environ()
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return fault.New(fault.UnfitHost, "service", fmt.Errorf("%s: %w: %s", strings.Join(args, " "), err, strings.Join(strings.Fields(string(output)), " ")), "")
+	}
+	return nil
+}
+
+// isActive is also true of a service that is starting, or is between two attempts.
+func (s service) isActive(ctx context.Context) bool {
+	if !s.isSystemd() {
+		return s.do(ctx, "", "rc-service %s status") == nil
+	}
+	state, _ := exec.CommandContext(ctx, "systemctl", "is-active", filepath.Base(string(s))).Output() // it fails for all but "active"
+	return strings.HasPrefix(string(state), "activ")
+}
+
+func (s service) isEnabled() bool {
+	wanted, _ := filepath.Glob(filepath.Join(defaultSystemdDir, "*.wants", filepath.Base(string(s))))
+	inRunlevel, _ := filepath.Glob(filepath.Join("/etc/runlevels/*", filepath.Base(string(s))))
+	return len(wanted)+len(inRunlevel) > 0
+}
+
+func (s service) start(ctx context.Context) error {
+	return s.do(ctx, "systemctl start --no-block %s", "rc-service %s start")
+}
+
+func (s service) stop(ctx context.Context) error {
+	if !s.isActive(ctx) {
+		return nil
+	}
+	return s.do(ctx, "systemctl stop %s", "rc-service %s stop")
+}
+
+func (s service) enable(ctx context.Context) error {
+	if s.isSystemd() && filepath.Dir(string(s)) != defaultSystemdDir {
+		// By its path, a unit is found outside systemd's own directories too.
+		return s.do(ctx, "systemctl enable --no-reload "+string(s), "")
+	}
+	return s.do(ctx, "systemctl enable --no-reload %s", "rc-update add %s default")
+}
+
+func (s service) disable(ctx context.Context) error {
+	if !s.isEnabled() {
+		return nil
+	}
+	return s.do(ctx, "systemctl disable %s", "rc-update --all delete %s")
+}
+
+func (s service) reload(ctx context.Context) error {
+	if !s.isSystemd() || !systemdRuns() {
+		return nil
+	}
+	return s.do(ctx, "systemctl daemon-reload", "")
+}
+
+func (s service) write(program string, args []string, rivals []service) error {
+	if s.isSystemd() {
+		return atomicfile.Write(string(s), []byte(systemdUnit(program, args, rivals)), 0o644)
+	}
+	rotation := s.logHint() + " {\n\tmissingok\n\tnotifempty\n\tcopytruncate\n}\n"
+	return errors.Join(
+		atomicfile.Write(string(s), []byte(openRCScript(program, args, rivals)), 0o755),
+		atomicfile.Write(s.logrotateFile(), []byte(rotation), 0o644),
+	)
+}
+
+func systemdUnit(program string, args []string, rivals []service) string {
+	command := program + " service"
+	for _, arg := range args {
+		command += " \\\n\t" + systemdWord(arg)
+	}
+	const rival = "rke2-agent.service"
+	return strings.NewReplacer(packagedProgram+" service", command, rival, rival+otherNames(rivals)).Replace(packaging.SystemdUnit)
+}
+
+func openRCScript(program string, args []string, rivals []service) string {
+	command := "service"
+	for _, arg := range args {
+		command += " " + shellWord(arg)
+	}
+	const rival = "rke2-agent; do"
+	// OpenRC has the shell read command_args a second time.
+	return strings.NewReplacer(packagedProgram, program, "command_args=service", "command_args="+shellWord(command),
+		rival, "rke2-agent"+otherNames(rivals)+"; do").Replace(packaging.OpenRCScript)
+}
+
+// otherNames lists the stock agents that the service files do not already name.
+func otherNames(rivals []service) (names string) {
+	for _, rival := range rivals {
+		if rival.name() != "k3s-agent" && rival.name() != "rke2-agent" {
+			names += " " + filepath.Base(string(rival))
+		}
+	}
+	return names
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return !errors.Is(err, fs.ErrNotExist)
+}

@@ -1,0 +1,78 @@
+package install
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/k3join/k3join/internal/reset"
+	"github.com/k3join/k3join/pkg/fault"
+)
+
+// Removal is the steps of one uninstall.
+type Removal struct {
+	last  record
+	reset *reset.Plan // nil if the node is a stock agent's again
+	files []string
+}
+
+// PlanRemoval looks at the machine, and changes nothing.
+func PlanRemoval(ctx context.Context, out io.Writer) (*Removal, error) {
+	if err := requireRoot(); err != nil {
+		return nil, err
+	}
+	last, err := readRecord()
+	if err != nil {
+		return nil, err
+	} else if last.Service == "" {
+		return nil, fault.New(fault.BadInput, "uninstall", errors.New("`k3join install` has not been run on this machine"), "use `k3join reset` to take a node apart")
+	}
+	r := &Removal{last: last, files: []string{string(last.Service), last.Service.envFile(), last.Service.logrotateFile()}}
+	// Pods that were handed back still run on the programs that they were started with.
+	if !slices.ContainsFunc(stockServices(last.Service), func(stock service) bool { return stock.isEnabled() || stock.isActive(ctx) }) {
+		if r.reset, err = reset.NewPlan(ctx, reset.Options{DataDir: cmp.Or(reset.LastDataDir(), last.DataDir), Out: out}); err != nil {
+			return nil, err
+		}
+		r.files = append(r.files, filepath.Join(last.DataDir, "k3join", "bin"))
+	}
+	r.files = append(r.files, recordFile) // late, since an uninstall that is run again needs it
+	if last.Program != packagedProgram {
+		r.files = append(r.files, last.Program)
+	}
+	r.files = slices.DeleteFunc(r.files, func(path string) bool { return !exists(path) })
+	return r, nil
+}
+
+// String lists the steps.
+func (r *Removal) String() string {
+	node := "The node belongs to a stock agent, and is left alone."
+	if r.reset != nil {
+		node = r.reset.String()
+	}
+	return fmt.Sprintf("%s\nThen the service %s is disabled, and these are removed:\n  %s", node, r.last.Service.name(), strings.Join(r.files, "\n  "))
+}
+
+// Run takes the steps, and ends at the first that fails.
+func (r *Removal) Run(ctx context.Context) error {
+	if r.reset != nil {
+		if err := r.reset.Run(ctx); err != nil {
+			return err
+		}
+	}
+	if err := errors.Join(r.last.Service.stop(ctx), r.last.Service.disable(ctx)); err != nil {
+		return err
+	}
+	for _, path := range r.files {
+		if err := os.RemoveAll(path); err != nil {
+			return err
+		}
+	}
+	_, _ = os.Remove(configDir), os.Remove(filepath.Join(r.last.DataDir, "k3join")) // both only if empty
+	return r.last.Service.reload(ctx)
+}

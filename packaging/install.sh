@@ -1,0 +1,77 @@
+#!/bin/sh
+# Downloads k3join, checks it, and has `k3join install` make this machine a node:
+#   curl -sfL BASE/install.sh | K3S_URL=https://server:6443 K3S_TOKEN=K10... sh -s - [agent flags]
+# Nothing runs before the closing brace at the end, so a download that is cut short does nothing.
+{
+	set -eu
+
+	# `make dist` fills these in.
+	version='@VERSION@'
+	base='@BASE@'
+	checksums='@CHECKSUMS@'
+
+	fail() {
+		echo "k3join: $2" >&2
+		exit "$1"
+	}
+
+	have() { command -v "$1" >/dev/null; }
+
+	# download URL FILE
+	download() {
+		if have curl; then
+			curl --fail --silent --show-error --location --retry 5 --retry-connrefused \
+				--connect-timeout 20 --speed-limit 1 --speed-time 30 --output "$2" "$1"
+		elif have wget; then
+			wget -q -T 30 -O "$2" "$1"
+		else
+			fail 8 "download: there is neither curl nor wget; install one"
+		fi
+	}
+
+	# fetch DIRECTORY
+	fetch() {
+		case $(uname -s)/$(uname -m) in
+		Linux/x86_64) arch=amd64 ;;
+		Linux/aarch64 | Linux/arm64) arch=arm64 ;;
+		Linux/armv7* | Linux/armv8l) arch=armv7 ;;
+		*) arch=$(uname -s)-$(uname -m) ;;
+		esac
+		archive=k3join-$version-linux-$arch.tar.gz
+		want=$(echo "$checksums" | tr , '\n' | sed -n "s/^$arch=//p")
+		base=${INSTALL_K3S_ARTIFACT_URL:-$base}
+		[ -n "$want" ] || fail 8 "download: release $version has no build for $arch"
+		[ -n "$base" ] || fail 2 "download: this script was made with no download address; set INSTALL_K3S_ARTIFACT_URL"
+
+		echo "k3join: fetching $archive" >&2
+		download "${base%/}/$archive" "$1/archive" </dev/null ||
+			fail 3 "download: could not get $archive; check the link and INSTALL_K3S_ARTIFACT_URL"
+		got=$(sha256sum <"$1/archive")
+		got=${got%% *}
+		[ "$got" = "$want" ] ||
+			fail 7 "checksum: $archive has SHA-256 $got, but the release has $want; it was not installed; check the mirror and any proxy"
+		tar -xzf "$1/archive" -C "$1" k3join
+		"$1/k3join" version >/dev/null || fail 8 "download: k3join does not run from $1; set TMPDIR to a directory that allows programs"
+	}
+
+	case ${INSTALL_K3S_SKIP_DOWNLOAD:-} in
+	true | binary)
+		k3join=${INSTALL_K3S_BIN_DIR:-/usr/local/bin}/k3join
+		[ -x "$k3join" ] || fail 7 "INSTALL_K3S_SKIP_DOWNLOAD: there is no $k3join; put it there"
+		;;
+	*)
+		work=$(mktemp -d "${TMPDIR:-/var/tmp}/k3join.XXXXXX")
+		trap 'rm -rf "$work"' EXIT
+		trap 'exit 1' HUP INT TERM
+		fetch "$work"
+		k3join=$work/k3join
+		;;
+	esac
+
+	# The token travels in the environment, which sudo does not log.
+	if [ "$(id -u)" -ne 0 ] && have sudo; then
+		sudo -E "$k3join" install "$@" </dev/null
+	else
+		"$k3join" install "$@" </dev/null
+	fi
+}

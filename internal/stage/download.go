@@ -53,7 +53,7 @@ func (d *download) run(ctx context.Context) (file string, err error) {
 			sum, err = d.publishedSum(ctx)
 		}
 		if err == nil {
-			file = filepath.Join(d.dir, sum) // so that only the same content is ever resumed
+			file = filepath.Join(d.dir, path.Base(d.url)+"."+sum) // so that only the same content is ever resumed
 			err = d.complete(ctx, file, sum)
 		}
 		if have := d.have.Load(); have > most {

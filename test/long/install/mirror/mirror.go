@@ -140,3 +140,15 @@ func Must(t *testing.T, err error) {
 		t.Fatal(err)
 	}
 }
+
+// Documented returns the code block of docs/install.md that starts with the text.
+func Documented(t *testing.T, start string) string {
+	t.Helper()
+	for block := range strings.SplitSeq(string(Read(t, filepath.Join(lab.Checkout(t), "docs", "install.md"))), "```") {
+		if _, code, _ := strings.Cut(block, "\n"); strings.HasPrefix(code, start) {
+			return code
+		}
+	}
+	t.Fatalf("docs/install.md has no block that starts with %q", start)
+	return ""
+}

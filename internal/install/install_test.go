@@ -1,0 +1,170 @@
+package install
+
+import (
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/k3join/k3join/pkg/fault"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func same[T any](t *testing.T, want, got T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got, cmp.AllowUnexported(settings{})); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func put(t *testing.T, path, text string) string {
+	t.Helper()
+	must(t, os.MkdirAll(filepath.Dir(path), 0o755))
+	must(t, os.WriteFile(path, []byte(text), 0o600))
+	return path
+}
+
+func awkwardTexts() (texts []string) {
+	random, alphabet := rand.New(rand.NewPCG(1, 2)), []rune("ab \"'\\$`%#;=*é{}")
+	for range 200 {
+		text := make([]rune, random.IntN(12))
+		for i := range text {
+			text[i] = alphabet[random.IntN(len(alphabet))]
+		}
+		texts = append(texts, string(text))
+	}
+	return texts
+}
+
+func TestVariablesReadBackTheSame(t *testing.T) {
+	for _, text := range awkwardTexts() {
+		written, read := variables{"A": text, "B": "next"}, variables{}
+		must(t, read.addFile(string(written.file())))
+		same(t, written, read)
+	}
+}
+
+func TestAShellReadsTheOpenRCScriptsArgumentsAsGiven(t *testing.T) {
+	args := awkwardTexts()
+	script := put(t, t.TempDir()+"/script", openRCScript("/opt/k3join", args, []service{"/etc/init.d/k3s-edge"}))
+	out, err := exec.CommandContext(t.Context(), "sh", "-c", `. "$0"; eval "printf '%s\n' $command $command_args"`, script).Output()
+	must(t, err)
+	same(t, slices.Concat([]string{"/opt/k3join", "service"}, args, []string{""}), strings.Split(string(out), "\n"))
+}
+
+func TestTheUnitNamesItsCommandAndRivals(t *testing.T) {
+	unit := systemdUnit("/opt/k3join", []string{`--a=100% "$x"`}, []service{"/x/k3s-agent.service", "/x/k3s-edge.service"})
+	for _, want := range []string{
+		"ExecStart=/opt/k3join service \\\n\t\"--a=100%% \\\"$$x\\\"\"\n",
+		"Conflicts=k3s-agent.service rke2-agent.service k3s-edge.service\nAfter=k3s-agent.service rke2-agent.service k3s-edge.service\n",
+	} {
+		if !strings.Contains(unit, want) {
+			t.Errorf("no %q in:\n%s", want, unit)
+		}
+	}
+}
+
+func TestEnvironmentFilesAsPeopleWriteThem(t *testing.T) {
+	read := variables{}
+	must(t, read.addFrom(put(t, t.TempDir()+"/env", "\ufeffA='it'\"'\"'s'\r\n# it's off\n#B=1\nexport C=\"x y\"\r\n  D = a, b#c \nE=\n")))
+	same(t, variables{"A": "it's", "C": "x y", "D": "a, b#c", "E": ""}, read)
+	if err := read.addFile("K3S_TOKEN='secret"); err == nil || strings.Contains(err.Error(), "secret") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestStockSettingsFromAUnit(t *testing.T) {
+	dir := t.TempDir()
+	put(t, dir+"/k3s-a.env", "K3S_URL='https://a:6443'\nMORE=--debug --selinux\n")
+	stock := service(put(t, dir+"/k3s-a.service", "[Service]\nEnvironmentFile=-"+dir+"/%N.env\nEnvironmentFile=-/no/such\n"+
+		"ExecStartPre=-/sbin/modprobe overlay\nExecStart=/usr/local/bin/k3s \\\n    agent \\\n\t'--kubelet-arg' \\\n\t'eviction-hard=nodefs.available<5%' \\\n\n"))
+	words, env, err := stockCommand(stock)
+	must(t, err)
+	same(t, []string{"agent", "--kubelet-arg", "eviction-hard=nodefs.available<5%"}, words)
+	same(t, "https://a:6443", env["K3S_URL"])
+
+	put(t, dir+"/k3s-a.service.d/override.conf", "[Service]\nEnvironment=\"NAME=x y\"\nExecStart=\nExecStart=/bin/k3s agent --node-name=${NAME} $MORE\n")
+	words, _, err = stockCommand(stock)
+	must(t, err)
+	same(t, []string{"agent", "--node-name=x y", "--debug", "--selinux"}, words)
+}
+
+func TestStockSettingsFromAnInitScript(t *testing.T) {
+	words, _, err := stockCommand(service(put(t, t.TempDir()+"/k3s-test",
+		"#!/sbin/openrc-run\ncommand=\"/usr/local/bin/k3s\"\ncommand_args=\"agent \\\n\t'--node-label' \\\n\t'a=b c' \\\n    >>/var/log/k3s-agent.log 2>&1\"\n")))
+	must(t, err)
+	same(t, []string{"agent", "--node-label", "a=b c"}, words)
+}
+
+func TestGivenSettings(t *testing.T) {
+	dir := t.TempDir()
+	t.Chdir(dir)
+	t.Setenv("INSTALL_K3S_EXEC", "agent --node-label 'a=b c'")
+	t.Setenv("INSTALL_K3S_VERSION", "v1.34.4+k3s1")
+	t.Setenv("K3S_TOKEN_FILE", "token\r")
+	t.Setenv("UNRELATED", "1")
+	given, err := givenSettings([]string{"-ddata", "--debug", "-t", "secret"})
+	must(t, err)
+	same(t, []string{"--node-label=a=b c", "--data-dir=" + dir + "/data", "--debug=true", "--token=secret"}, given.args)
+	same(t, []string{dir + "/token", "v1.34.4+k3s1", ""}, []string{given.env["K3S_TOKEN_FILE"], given.env["K3JOIN_KUBERNETES_VERSION"], given.env["UNRELATED"]})
+
+	for _, args := range [][]string{{"server"}, {"secret"}, {"--nope=secret"}, {"--node-label", "a\nExecStart=secret"}} {
+		if _, err := givenSettings(args); err == nil || strings.Contains(err.Error(), "secret") {
+			t.Errorf("%q: got %v", args, err)
+		}
+	}
+}
+
+func TestALaterRunKeepsWhatItDoesNotGive(t *testing.T) {
+	earlier := settings{[]string{"--debug=true", "--server=old"}, variables{"K3S_TOKEN_FILE": "/t", "HTTPS_PROXY": "p"}}
+	same(t, earlier, settings{}.over(earlier))
+	same(t, settings{[]string{"--docker=true"}, earlier.env}, settings{args: []string{"--docker=true"}}.over(earlier))
+	same(t, settings{[]string{"--debug=true"}, variables{"K3S_URL": "new", "K3S_TOKEN": "t"}},
+		settings{env: variables{"K3S_URL": "new", "K3S_TOKEN": "t", "HTTPS_PROXY": ""}}.over(earlier))
+}
+
+func TestTheTokenLeavesTheArguments(t *testing.T) {
+	for _, name := range []string{"PATH", "K3S_URL", "K3S_TOKEN"} {
+		t.Setenv(name, "")
+	}
+	file := t.TempDir() + "/config.yaml"
+	given := settings{[]string{"--config=" + file, "--token=secret", "--server=https://a:6443"}, variables{}}
+	seclude := func() (settings, error) {
+		flags, err := given.flags()
+		must(t, err)
+		cfg, err := flags.Load()
+		must(t, err)
+		return given.secluded(cfg)
+	}
+	saved, err := seclude()
+	must(t, err)
+	same(t, settings{given.args[:1], variables{"K3S_TOKEN": "secret", "K3S_URL": "https://a:6443"}}, saved)
+
+	put(t, file, "token: other\n")
+	_, err = seclude()
+	same(t, fault.BadInput, fault.CauseOf(err))
+}
+
+func TestBadOptions(t *testing.T) {
+	for name, value := range map[string]string{
+		"INSTALL_K3S_NAME": "../x", "INSTALL_K3S_BIN_DIR": "/my bin", "INSTALL_K3S_SKIP_START": "yes please", "INSTALL_K3JOIN_TIMEOUT": "5",
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Setenv(name, value)
+			if _, err := readOptions(); fault.CauseOf(err) != fault.BadInput || !strings.Contains(err.Error(), name) {
+				t.Errorf("got %v", err)
+			}
+		})
+	}
+}

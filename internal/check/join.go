@@ -102,7 +102,7 @@ func (c *checker) token(client *join.Client) Result {
 
 // reach tries DNS, TCP and TLS. They need no token and no pin.
 func (c *checker) reach(ctx context.Context, a *attempt) bool {
-	server, began := c.cfg.Server, time.Now()
+	server := c.cfg.Server
 	conn, err := dial.Dialer{Proxy: c.cfg.Proxy}.Dial(ctx, server.Host)
 	if stepOf(err) == "DNS" {
 		return a.add(failed("DNS", err))
@@ -118,7 +118,7 @@ func (c *checker) reach(ctx context.Context, a *attempt) bool {
 		return a.add(failed("TCP", err))
 	}
 	defer conn.Close()
-	a.add(passed("TCP", fmt.Sprintf("connected to %s in %s", conn.RemoteAddr(), time.Since(began).Round(100*time.Microsecond))))
+	a.add(passed("TCP", "connected to "+conn.RemoteAddr().String()))
 	return a.add(c.handshake(ctx, conn))
 }
 

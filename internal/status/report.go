@@ -3,7 +3,10 @@
 package status
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
+	"strings"
 	"time"
 
 	"github.com/k3join/k3join/pkg/executor"
@@ -73,9 +76,20 @@ func (r Report) Err() error {
 	if r.Ready {
 		return nil
 	}
-	cause := fault.Unknown
-	if len(r.Problems) > 0 {
-		cause = r.Problems[0].Cause
+	first := r.firstProblem()
+	return fault.New(first.Cause, "not ready", errors.New(cmp.Or(first.Error, r.Summary)), "")
+}
+
+func (r Report) firstProblem() Problem {
+	if len(r.Problems) == 0 {
+		return Problem{Cause: fault.Unknown}
 	}
-	return fault.New(cause, "not ready", errors.New(r.Summary), "")
+	return r.Problems[0]
+}
+
+// gist tells news from a failure that only repeats, as a crash does with a new time in its output.
+func (r Report) gist() string {
+	first := r.firstProblem()
+	step, _, _ := strings.Cut(first.Error, ":")
+	return fmt.Sprint(r.Ready, first.WaitingFor, first.Cause, step)
 }

@@ -25,7 +25,7 @@ func (r Report) Text(paint colour.Painter) string {
 		fmt.Fprintf(&text, "  %s\n", problem)
 	}
 
-	t := table{tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0), paint}
+	t := &table{Writer: tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0), paint: paint}
 	t.heading("GATE", "FOR", "LAST ERROR")
 	for _, gate := range r.Gates {
 		t.row(gate.Name, string(gate.State), age(gate.Since), r.brief(gate.LastError))
@@ -46,7 +46,9 @@ func (r Report) Text(paint colour.Painter) string {
 		}
 		t.row(cert.Name, state, cert.NotAfter.UTC().Format(time.DateOnly)+", "+when)
 	}
-	fmt.Fprint(t, "\nTIMELINE\n")
+	if len(r.Timeline) > 0 {
+		fmt.Fprint(t, "\nTIMELINE\n")
+	}
 	for _, event := range r.Timeline {
 		fmt.Fprintf(t, "%s\t+%.3fs\n", event.Name, event.At.Sub(r.Began).Seconds())
 	}
@@ -76,11 +78,19 @@ func age(since time.Time) string {
 type table struct {
 	*tabwriter.Writer
 	paint colour.Painter
+	// pending is the heading that the next row brings, so that an empty table leaves nothing.
+	pending []string
 }
 
-func (t table) heading(name string, rest ...string) { t.row("\n"+name, "STATE", rest...) }
+func (t *table) heading(name string, rest ...string) {
+	t.pending = append([]string{name, t.paint.Paint(colour.Plain, "STATE")}, rest...)
+}
 
-func (t table) row(name, state string, rest ...string) {
+func (t *table) row(name, state string, rest ...string) {
+	if t.pending != nil {
+		fmt.Fprintf(t, "\n%s\n", strings.Join(t.pending, "\t"))
+		t.pending = nil
+	}
 	shade := colour.Plain
 	switch executor.State(state) {
 	case executor.Ready, executor.Running, executor.Done, "up", "valid":

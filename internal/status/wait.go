@@ -38,11 +38,11 @@ func Wait(ctx context.Context, progress func(string)) error {
 // Wait is the function of that name. It also returns the last report, or nil if no agent was running by then.
 func (d Dir) Wait(ctx context.Context, progress func(string)) (latest *Report, err error) {
 	began, said := time.Now(), ""
-	say := func(text string) {
-		if progress != nil && text != said {
+	say := func(gist, text string) {
+		if progress != nil && gist != said {
 			progress(text)
 		}
-		said = text
+		said = gist
 	}
 	silent := logrus.New()
 	silent.SetLevel(logrus.PanicLevel)
@@ -51,8 +51,8 @@ func (d Dir) Wait(ctx context.Context, progress func(string)) (latest *Report, e
 	_ = retry.Loop{Log: silent, First: 5 * time.Millisecond, Max: 50 * time.Millisecond}.Do(ctx, func(ctx context.Context) error {
 		err := d.follow(ctx, func(report Report) bool {
 			latest, verdict = &report, report.Err()
-			say(report.Summary)
-			return report.Ready || len(report.Problems) > 0 && report.Problems[0].isRefusal()
+			say(report.gist(), report.Summary)
+			return report.Ready || report.firstProblem().isRefusal()
 		})
 		if err == nil || ctx.Err() != nil && verdict != nil {
 			return nil
@@ -62,7 +62,7 @@ func (d Dir) Wait(ctx context.Context, progress func(string)) (latest *Report, e
 		if endedAt, verdict = d.explain(err); endedAt.After(began) || errors.Is(err, fs.ErrPermission) {
 			return nil
 		}
-		say("waiting for k3join to start")
+		say("no agent", "waiting for k3join to start")
 		return verdict
 	})
 	return latest, verdict

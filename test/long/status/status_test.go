@@ -4,12 +4,14 @@ package status
 import (
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"strings"
 	"syscall"
 	"testing"
 
 	"github.com/k3join/k3join/internal/status"
 	"github.com/k3join/k3join/test/lab"
+	"github.com/k3join/k3join/test/supervisor"
 )
 
 func report(t *testing.T, node *lab.Node) (r status.Report) {
@@ -129,4 +131,39 @@ func TestAReadyNodeDoesNotHideABadKubelet(t *testing.T) {
 
 	node.WriteFile(t, "/opt/newer/kubelet", "#!/bin/sh\necho Kubernetes v1.99.0\n", 0o755)
 	expectExit(t, node, 7, "newer than the apiserver", "k3join", "check", "--server", c.URL(), "--bin-dir", "/opt/newer")
+}
+
+func TestSkewIsReportedAndStopsNothing(t *testing.T) {
+	c := lab.Shared(t)
+	server, node := c.Servers[0].Supervisor(t), c.NewNode(t, "skewed")
+	agent := node.Join(t, lab.Agent{})
+	waitReady(t, node)
+	kubelet := node.Processes(t, "kubelet")[0]
+	restartWith := func(intercept func(http.ResponseWriter, *http.Request) bool) {
+		server.Update(func(s *supervisor.Settings) { s.Intercept = intercept })
+		server.CloseConnections()
+	}
+
+	restartWith(func(w http.ResponseWriter, r *http.Request) bool {
+		if r.URL.Path == "/version" {
+			fmt.Fprint(w, `{"gitVersion": "v1.99.0+k3s1"}`)
+		}
+		return r.URL.Path == "/version"
+	})
+	expectOneProblem(t, node, "too old for the apiserver's v1.99.0+k3s1")
+	agent.WaitLog(t, "k3join stage")
+	restartWith(nil)
+	waitReady(t, node)
+	if now := node.Processes(t, "kubelet")[0]; now.PID != kubelet.PID {
+		t.Error("the kubelet was restarted")
+	}
+}
+
+func TestCheckGuessesRKE2(t *testing.T) {
+	c := lab.NewCluster(t, lab.Options{RKE2: true})
+	node := c.NewNode(t, "rke2")
+	node.WriteFile(t, "/etc/token", c.Token(t), 0o644)
+	expectExit(t, node, 0, "the cluster brings its own", "k3join", "check", "--server", c.URL(), "--token-file", "/etc/token")
+	node.Run(t, "k3join", "enroll", "--server", c.URL(), "--token-file", "/etc/token")
+	expectExit(t, node, 0, "pass  version skew", "k3join", "check", "--server", c.URL())
 }

@@ -15,5 +15,5 @@ func Find(name string, dirs []string) (string, error) {
 			return path, nil
 		}
 	}
-	return "", fault.New(fault.BadRuntime, "programs", fmt.Errorf("%s is neither in --bin-dir nor on PATH", name), "install it, or name its directory with --bin-dir")
+	return "", fault.New(fault.BadRuntime, "programs", fmt.Errorf("%s is neither in --bin-dir nor on PATH", name), "run `k3join stage`, or name its directory with --bin-dir")
 }

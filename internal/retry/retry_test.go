@@ -89,6 +89,32 @@ func TestEagernessWearsOff(t *testing.T) {
 	})
 }
 
+func TestAFleetThatFailsTogetherReturnsSpreadOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		log, _ := test.NewNullLogger()
+		back := time.Now().Add(20 * time.Second)
+		arrivals := make(chan time.Duration, 200)
+		for range cap(arrivals) {
+			go func() {
+				_ = retry.Loop{Log: log, Eager: time.Minute}.Do(t.Context(), func(context.Context) error {
+					if time.Now().Before(back) {
+						return errDown
+					}
+					return nil
+				})
+				arrivals <- time.Since(back).Truncate(100 * time.Millisecond)
+			}()
+		}
+		perTenth := map[time.Duration]int{}
+		for range cap(arrivals) {
+			arrival := <-arrivals
+			if perTenth[arrival]++; perTenth[arrival] > 60 || arrival >= time.Second {
+				t.Errorf("arrivals in each tenth of a second: %v", perTenth)
+			}
+		}
+	})
+}
+
 func TestWakeCutsTheDelayShort(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var wake notify.Signal

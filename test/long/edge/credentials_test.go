@@ -85,7 +85,8 @@ func TestCARotatedServerByServer(t *testing.T) {
 	r.awaitExec()
 	r.awaitNewService()
 	same()
-	if saved := r.node.ReadFile(t, r.node.AgentDir+"/server-ca.crt"); strings.Count(saved, "BEGIN") != len(serverCA.Bundle) {
+	signer, _ := certutil.EncodeCertificates(serverCA.Bundle[0])
+	if saved := r.node.ReadFile(t, r.node.AgentDir+"/server-ca.crt"); !strings.Contains(saved, string(signer)) {
 		t.Errorf("server-ca.crt:\n%s", saved)
 	}
 

@@ -22,16 +22,17 @@ func (a *Agent) tellSystemd(before, now status.Report) {
 
 // answerSystemd starts the watchdog, if the unit has one, and arranges the notice of the agent's end.
 func (a *Agent) answerSystemd(ctx context.Context) {
+	// Any earlier, a step may rightly wait for a pod to end, and ctx could be that of Prepare, whose end is not the agent's.
+	if !a.kubeletLaunched.Load() {
+		return
+	}
 	if limit, _ := daemon.SdWatchdogEnabled(false); limit > 0 {
 		a.keep("", executor.Component{Name: "watchdog", Run: func(ctx context.Context) error { return a.feedWatchdog(ctx, limit) }})
 	}
-	// Any earlier, ctx could be that of Prepare, whose end is not the agent's.
-	if a.kubeletLaunched.Load() {
-		_ = a.ensure("stop notice", "", func() error {
-			context.AfterFunc(ctx, func() { a.sdNotify(daemon.SdNotifyStopping) })
-			return nil
-		})
-	}
+	_ = a.ensure("stop notice", "", func() error {
+		context.AfterFunc(ctx, func() { a.sdNotify(daemon.SdNotifyStopping) })
+		return nil
+	})
 }
 
 // feedWatchdog vouches for the agent only once the steps have run again, and a report

@@ -4,10 +4,12 @@ package status
 import (
 	"encoding/json"
 	"fmt"
+	"net"
 	"net/http"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/k3join/k3join/internal/status"
 	"github.com/k3join/k3join/test/lab"
@@ -166,4 +168,34 @@ func TestCheckGuessesRKE2(t *testing.T) {
 	expectExit(t, node, 0, "the cluster brings its own", "k3join", "check", "--server", c.URL(), "--token-file", "/etc/token")
 	node.Run(t, "k3join", "enroll", "--server", c.URL(), "--token-file", "/etc/token")
 	expectExit(t, node, 0, "pass  version skew", "k3join", "check", "--server", c.URL())
+}
+
+func TestNoticesComeInOrder(t *testing.T) {
+	node := lab.Shared(t).NewNode(t, "notices")
+	var manager net.PacketConn
+	if err := node.InNetwork(func() (err error) {
+		manager, err = net.ListenPacket("unixgram", "@manager")
+		return err
+	}); err != nil {
+		t.Fatal(err)
+	}
+	defer manager.Close()
+	_ = manager.SetDeadline(time.Now().Add(lab.Patience))
+	agent := node.StartAgent(t, lab.Agent{Env: []string{"NOTIFY_SOCKET=@manager", "WATCHDOG_USEC=3600000000"}})
+
+	var notices []string
+	for buffer, last := make([]byte, 8<<10), ""; last != "STOPPING=1"; {
+		length, _, err := manager.ReadFrom(buffer)
+		if err != nil {
+			t.Fatalf("after %v: %v", notices, err)
+		}
+		if last = string(buffer[:length]); !strings.HasPrefix(last, "STATUS=") {
+			notices = append(notices, last)
+		} else if last == "STATUS=ready" {
+			agent.Signal(t, syscall.SIGTERM)
+		}
+	}
+	if got := fmt.Sprint(notices); got != "[READY=1 WATCHDOG=1 STOPPING=1]" {
+		t.Errorf("got %s", got)
+	}
 }

@@ -10,6 +10,8 @@ import (
 	"slices"
 
 	"github.com/k3join/k3join/internal/config"
+	"github.com/k3join/k3join/internal/kubelet"
+	"github.com/k3join/k3join/internal/staticpod"
 	"github.com/k3join/k3join/pkg/join"
 )
 
@@ -43,7 +45,7 @@ func (p *Plan) removeFiles(context.Context) error {
 		return err
 	}
 	if p.record != nil {
-		if err := os.RemoveAll(config.RunDir); err != nil {
+		if err := errors.Join(staticpod.WithdrawAll(kubelet.ManifestDir(p.agentDir)), os.RemoveAll(config.RunDir)); err != nil {
 			return err
 		}
 	}

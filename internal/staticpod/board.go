@@ -1,0 +1,94 @@
+package staticpod
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/k3join/k3join/internal/notify"
+	"github.com/k3join/k3join/internal/retry"
+	"github.com/k3join/k3join/pkg/executor"
+	"github.com/k3join/k3join/pkg/fault"
+)
+
+// board shows what the Manager has found on the executor, and so in the log and
+// in the status: a gate for each pod, and a failed component for each bad file.
+type board struct {
+	executor *executor.Executor
+	problems map[string]error
+
+	changed notify.Signal
+	mu      sync.Mutex
+	waits   map[string]error // by the pod's name; nil for one that has been ready
+}
+
+func (b *board) gate(name string) *executor.Gate {
+	if name == "etcd" {
+		return b.executor.ETCDReady()
+	}
+	return b.executor.Gate("StaticPodReady/" + name)
+}
+
+func (b *board) showProblems(problems map[string]error) {
+	for path := range b.problems {
+		if problems[path] == nil {
+			b.executor.Stop("manifest " + path)
+		}
+	}
+	for path, problem := range problems {
+		if fmt.Sprint(b.problems[path]) != problem.Error() {
+			failure := fault.New(fault.BadInput, "static pods", fmt.Errorf("%s: %w", path, problem), "mend or remove it")
+			b.executor.Start(executor.Component{Name: "manifest " + path, Run: func(context.Context) error { return retry.Permanent(failure) }})
+		}
+	}
+	b.problems = problems
+}
+
+func (b *board) showPods(waits map[string]error) {
+	b.mu.Lock()
+	before := b.waits
+	b.waits = waits
+	b.mu.Unlock()
+	b.changed.Fire()
+
+	for name := range before {
+		if _, still := waits[name]; !still {
+			b.executor.Stop("static pod " + name)
+			b.gate(name).Abandon()
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(waits)) {
+		if _, known := before[name]; !known {
+			// The prober itself waits for news, so it needs no backoff.
+			b.executor.Start(executor.Component{Name: "static pod " + name, Gate: b.gate(name), Ready: b.prober(name), MaxProbeDelay: 10 * time.Millisecond})
+		}
+	}
+}
+
+// prober returns a function that waits until there is something new to say of the pod.
+func (b *board) prober(name string) func(context.Context) error {
+	var said error
+	return func(ctx context.Context) error {
+		for {
+			changed := b.changed.Next()
+			b.mu.Lock()
+			wait, known := b.waits[name]
+			b.mu.Unlock()
+			if known && wait == nil {
+				return nil
+			}
+			if known && wait.Error() != fmt.Sprint(said) {
+				said = wait
+				return fmt.Errorf("static pod %s: %w", name, wait)
+			}
+			select {
+			case <-changed:
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		}
+	}
+}

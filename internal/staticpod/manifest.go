@@ -1,0 +1,116 @@
+package staticpod
+
+import (
+	"bufio"
+	"bytes"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"path/filepath"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	kjson "k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/apimachinery/pkg/util/validation"
+	kyaml "k8s.io/apimachinery/pkg/util/yaml"
+	"sigs.k8s.io/yaml"
+
+	"github.com/k3join/k3join/internal/textfile"
+)
+
+// manifest is a Pod as the operator wrote it, or a published copy of one.
+type manifest struct {
+	corev1.Pod
+	// text is JSON. It has the fields of a newer Kubernetes too, which Pod lacks.
+	text []byte
+}
+
+func (m *manifest) after() []string  { return namesIn(m.Annotations[afterKey]) }
+func (m *manifest) stateDir() string { return m.Annotations[stateDirKey] }
+func (m *manifest) instance() string { return m.Annotations[instanceKey] }
+
+// digest does not change with comments, layout or the order of keys.
+func (m *manifest) digest() string { return fmt.Sprintf("%x", sha256.Sum256(m.text)) }
+
+func readManifest(path string) (*manifest, error) {
+	text, err := textfile.Read(path)
+	if err != nil {
+		return nil, err
+	}
+	m := &manifest{}
+	if m.text, err = onlyDocument(text); err != nil {
+		return nil, err
+	}
+	if err := kjson.Unmarshal(m.text, &m.Pod); err != nil { // like the kubelet, it minds the case of keys
+		return nil, err
+	}
+	if m.APIVersion != "v1" || m.Kind != "Pod" {
+		return nil, errors.New("it is not of apiVersion v1 and kind Pod")
+	}
+	return m, nil
+}
+
+// onlyDocument returns JSON. The kubelet would run the first of several documents and ignore the rest.
+func onlyDocument(text []byte) (only []byte, err error) {
+	documents := kyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
+	for {
+		document, err := documents.Read()
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err == nil {
+			document, err = yaml.YAMLToJSON(document)
+		}
+		switch {
+		case err != nil:
+			return nil, err
+		case string(document) == "null": // only comments
+		case only != nil:
+			return nil, errors.New("it holds more than one document")
+		default:
+			only = document
+		}
+	}
+	if only == nil {
+		return nil, errors.New("it is empty")
+	}
+	return only, nil
+}
+
+// check finds what would go wrong in k3join. The kubelet validates the rest.
+func (m *manifest) check() error {
+	if len(validation.IsDNS1123Subdomain(m.Name)) > 0 {
+		return fmt.Errorf("metadata.name %q is not a valid name for a pod", m.Name)
+	}
+	if len(m.Spec.Containers) == 0 {
+		return errors.New("it has no containers")
+	}
+	for key := range m.Annotations {
+		if strings.HasPrefix(key, annotationPrefix) && key != afterKey && key != stateDirKey {
+			return fmt.Errorf("the annotation %s is neither %s nor %s", key, afterKey, stateDirKey)
+		}
+	}
+	if dir, given := m.Annotations[stateDirKey]; given && !filepath.IsAbs(dir) {
+		return fmt.Errorf("%s %q is not an absolute path", stateDirKey, dir)
+	}
+	return nil
+}
+
+// annotated returns a copy with more annotations.
+func (m *manifest) annotated(more map[string]string) (*manifest, error) {
+	copied := &manifest{Pod: *m.DeepCopy()}
+	maps.Copy(more, m.Annotations)
+	copied.Annotations = more
+
+	var fields map[string]json.RawMessage
+	err := json.Unmarshal(m.text, &fields)
+	if err == nil {
+		fields["metadata"], err = json.Marshal(copied.ObjectMeta)
+	}
+	if err == nil {
+		copied.text, err = json.MarshalIndent(fields, "", "  ")
+	}
+	return copied, err
+}

@@ -1,6 +1,7 @@
 package staticpods
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -15,11 +16,12 @@ import (
 
 const etcdDir = "/var/lib/etcd"
 
-// withProgram gives a pod one of the lab's programs, and the host's libraries for it.
+// etcdOnly is of RKE2, whose apiservers have a port of their own. Those of k3s are always behind a supervisor.
+var etcdOnly = lab.Options{RKE2: true, EtcdOnly: true}
+
+// withProgram gives a pod one of the lab's programs, which are static.
 func withProgram(t *testing.T, pod *corev1.Pod, name string) *corev1.Pod {
 	mount(pod, lab.Tool(t, name), "/bin/"+name, corev1.HostPathFile)
-	mount(pod, "/usr/lib", "/lib", corev1.HostPathDirectory)
-	mount(pod, "/usr/lib64", "/lib64", corev1.HostPathDirectoryOrCreate)
 	return pod
 }
 
@@ -50,10 +52,12 @@ func apiServerPod(t *testing.T, c *lab.Cluster, node *lab.Node, after string, me
 }
 
 func TestSplitRolesFormAClusterInAnyOrder(t *testing.T) {
-	c := lab.NewCluster(t, lab.Options{StandIn: true, EtcdOnly: true})
+	c := lab.NewCluster(t, etcdOnly)
 	var nodes []*lab.Node
 	for _, name := range []string{"etcd1", "etcd2", "etcd3", "api1", "api2", "plain"} {
-		nodes = append(nodes, c.NewNode(t, name))
+		node := c.NewNode(t, name)
+		node.InstallClusterCNI(t)
+		nodes = append(nodes, node)
 	}
 	members, apiservers := nodes[:3], nodes[3:5]
 	for _, node := range members {
@@ -75,10 +79,13 @@ func TestSplitRolesFormAClusterInAnyOrder(t *testing.T) {
 	}
 	for _, node := range members {
 		agents[node].WaitLog(t, "ETCDReady after")
-		list := node.Run(t, "/bin/busybox", "wget", "-qO-", "--post-data={}", "http://127.0.0.1:2379/v3/cluster/member/list")
-		if started := strings.Count(list, "clientURLs"); started != len(members) {
-			t.Errorf("%s knows of %d members that have started: %s", node.Name, started, list)
-		}
+		lab.Eventually(t, node.Name+" to know that all members have started", func() error {
+			list, err := node.Try("curl", "-fsS", "--data", "{}", "http://127.0.0.1:2379/v3/cluster/member/list")
+			if err == nil && strings.Count(list, "clientURLs") != len(members) {
+				return errors.New(list)
+			}
+			return err
+		})
 	}
 	for _, node := range apiservers {
 		c.AdoptAPIServer(t, node.Host)
@@ -90,8 +97,9 @@ func TestSplitRolesFormAClusterInAnyOrder(t *testing.T) {
 }
 
 func TestAPIServerWaitsForItsEtcd(t *testing.T) {
-	c := lab.NewCluster(t, lab.Options{StandIn: true, EtcdOnly: true})
+	c := lab.NewCluster(t, etcdOnly)
 	node := c.NewNode(t, "both")
+	node.InstallClusterCNI(t)
 	write(t, node, etcdPod(t, node, node), apiServerPod(t, c, node, "etcd", node))
 	agent := node.StartAgent(t, withPods)
 	expect(t, node, "etcd", "apiserver")

@@ -16,9 +16,10 @@ import (
 	"github.com/k3join/k3join/pkg/join"
 )
 
-// staticPods is what the manager of static pods, which has its own goroutine, reads of the agent.
+// staticPods is what the manager of static pods, which has its own goroutine, shares with the steps.
 type staticPods struct {
-	nodeIP atomic.Pointer[netip.Addr]
+	nodeIP         atomic.Pointer[netip.Addr]
+	restartKubelet atomic.Bool
 }
 
 // publishStaticPods cleans up before the kubelet's first launch. That can take a pod's grace period, and the kubelet must wait for it.
@@ -31,6 +32,9 @@ func (a *Agent) publishStaticPods(ctx context.Context) error {
 		nodeIP = a.ips[0]
 	}
 	a.staticPods.nodeIP.Store(&nodeIP)
+	if a.staticPods.restartKubelet.Swap(false) {
+		delete(a.applied, "kubelet") // startKubelet is next
+	}
 	return a.ensure("static pods", "", func() error { return a.startStaticPods(ctx) })
 }
 
@@ -48,7 +52,7 @@ func (a *Agent) startStaticPods(ctx context.Context) error {
 		KubeletLog: a.process("kubelet", a.kubelet, nil).LogFile, Runtime: client, Executor: a.Executor, Log: a.log,
 		NodeIP: func() netip.Addr { return *a.staticPods.nodeIP.Load() },
 		RestartKubelet: func() {
-			a.kubeletRestarts.Add(1)
+			a.staticPods.restartKubelet.Store(true)
 			a.changed.Fire()
 		},
 	})

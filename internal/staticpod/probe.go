@@ -45,7 +45,7 @@ func (m *Manager) probe(ctx context.Context, pod *manifest, pods []runtimePod) e
 func (m *Manager) containersOf(ctx context.Context, pod *manifest, pods []runtimePod) (containers []*runtimeapi.Container, err error) {
 	for _, spec := range pod.Spec.Containers {
 		latest := latestContainer(pods, pod.instance(), spec.Name)
-		if latest == nil {
+		if latest == nil || latest.GetState() == runtimeapi.ContainerState_CONTAINER_CREATED {
 			return nil, fmt.Errorf("the kubelet has not started container %s; if this lasts, see %s", spec.Name, m.KubeletLog)
 		}
 		if latest.GetState() != runtimeapi.ContainerState_CONTAINER_RUNNING && !m.finished(ctx, pod, latest) {

@@ -19,6 +19,9 @@ const etcdDir = "/var/lib/etcd"
 // etcdOnly is of RKE2, whose apiservers have a port of their own. Those of k3s are always behind a supervisor.
 var etcdOnly = lab.Options{RKE2: true, EtcdOnly: true}
 
+// controlPlane moves the balancers, one of which would have the apiserver's port.
+var controlPlane = lab.Agent{Args: append([]string{"--lb-server-port=7444"}, withPods.Args...)}
+
 // withProgram gives a pod one of the lab's programs, which are static.
 func withProgram(t *testing.T, pod *corev1.Pod, name string) *corev1.Pod {
 	mount(pod, lab.Tool(t, name), "/bin/"+name, corev1.HostPathFile)
@@ -70,7 +73,7 @@ func TestSplitRolesFormAClusterInAnyOrder(t *testing.T) {
 	began, agents := time.Now(), map[*lab.Node]*lab.Process{}
 	for _, i := range rand.Perm(len(nodes)) {
 		t.Logf("starting %s", nodes[i].Name)
-		agent := withPods
+		agent := controlPlane
 		if nodes[i].Name == "plain" {
 			agent = lab.Agent{}
 		}
@@ -101,7 +104,7 @@ func TestAPIServerWaitsForItsEtcd(t *testing.T) {
 	node := c.NewNode(t, "both")
 	node.InstallClusterCNI(t)
 	write(t, node, etcdPod(t, node, node), apiServerPod(t, c, node, "etcd", node))
-	agent := node.StartAgent(t, withPods)
+	agent := node.StartAgent(t, controlPlane)
 	expect(t, node, "etcd", "apiserver")
 	c.AdoptAPIServer(t, node.Host)
 	node.WaitReady(t)
@@ -109,7 +112,7 @@ func TestAPIServerWaitsForItsEtcd(t *testing.T) {
 	t.Log("a plain restart")
 	before := containerIDs(t, node)
 	agent.Stop(t)
-	agent = node.StartAgent(t, withPods)
+	agent = node.StartAgent(t, controlPlane)
 	for _, gate := range []string{"ETCDReady", "StaticPodReady/kube-apiserver", "APIServerReady"} {
 		agent.WaitLog(t, gate+" after")
 	}
@@ -122,7 +125,7 @@ func TestAPIServerWaitsForItsEtcd(t *testing.T) {
 	t.Log("a cluster reset while the old pods run")
 	agent.Stop(t)
 	node.Run(t, "rm", "-r", etcdDir)
-	agent = node.StartAgent(t, withPods)
+	agent = node.StartAgent(t, controlPlane)
 	expect(t, node, "etcd", "apiserver")
 	agent.WaitLog(t, "so it was reset")
 
@@ -132,6 +135,6 @@ func TestAPIServerWaitsForItsEtcd(t *testing.T) {
 		t.Errorf("still running: %v", left)
 	}
 	node.Run(t, "sh", "-ec", "ls "+etcdDir+"/member; rm -r "+etcdDir)
-	node.StartAgent(t, withPods)
+	node.StartAgent(t, controlPlane)
 	expect(t, node, "etcd", "apiserver")
 }

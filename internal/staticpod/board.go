@@ -1,6 +1,7 @@
 package staticpod
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -68,27 +69,23 @@ func (b *board) showPods(waits map[string]error) {
 	}
 }
 
-// prober returns a function that waits until there is something new to say of the pod.
+// prober returns a function that waits for the Manager's next word on the pod.
 func (b *board) prober(name string) func(context.Context) error {
-	var said error
+	var next <-chan struct{}
 	return func(ctx context.Context) error {
-		for {
-			changed := b.changed.Next()
-			b.mu.Lock()
-			wait, known := b.waits[name]
-			b.mu.Unlock()
-			if known && wait == nil {
-				return nil
-			}
-			if known && wait.Error() != fmt.Sprint(said) {
-				said = wait
-				return fmt.Errorf("static pod %s: %w", name, wait)
-			}
+		if next != nil {
 			select {
-			case <-changed:
+			case <-next:
 			case <-ctx.Done():
 				return ctx.Err()
 			}
 		}
+		next = b.changed.Next()
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		if wait, wanted := b.waits[name]; wait != nil || !wanted {
+			return fmt.Errorf("static pod %s: %w", name, cmp.Or(wait, errUnwanted))
+		}
+		return nil
 	}
 }

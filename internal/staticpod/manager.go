@@ -156,7 +156,7 @@ func (m *Manager) advance(ctx context.Context) error {
 			m.refreshState(pod, true) // what it made of its directory while it started is no reset
 		}
 		if waits[name] = nil; !m.wasReady[pod.instance()] {
-			waits[name], pending = cmp.Or(probed[name], errors.New("it has just been published")), true
+			waits[name], pending = cmp.Or(probed[name], m.notStarted()), true
 		}
 	}
 	m.board.showPods(waits)

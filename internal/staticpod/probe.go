@@ -46,7 +46,7 @@ func (m *Manager) containersOf(ctx context.Context, pod *manifest, pods []runtim
 	for _, spec := range pod.Spec.Containers {
 		latest := latestContainer(pods, pod.instance(), spec.Name)
 		if latest == nil || latest.GetState() == runtimeapi.ContainerState_CONTAINER_CREATED {
-			return nil, fmt.Errorf("the kubelet has not started container %s; if this lasts, see %s", spec.Name, m.KubeletLog)
+			return nil, m.notStarted()
 		}
 		if latest.GetState() != runtimeapi.ContainerState_CONTAINER_RUNNING && !m.finished(ctx, pod, latest) {
 			return nil, fmt.Errorf("container %s is not running; if this lasts, see its log below /var/log/pods", spec.Name)
@@ -54,6 +54,10 @@ func (m *Manager) containersOf(ctx context.Context, pod *manifest, pods []runtim
 		containers = append(containers, latest)
 	}
 	return containers, nil
+}
+
+func (m *Manager) notStarted() error {
+	return fmt.Errorf("the kubelet has not started its containers yet; if this lasts, see %s", m.KubeletLog)
 }
 
 func latestContainer(pods []runtimePod, instance, name string) (latest *runtimeapi.Container) {

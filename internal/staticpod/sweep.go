@@ -11,6 +11,8 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
+var errUnwanted = errors.New("it is no longer wanted")
+
 // CleanUp withdraws what a starting kubelet must not run yet, or any more, and
 // removes those pods. Then it publishes the pods that need not wait. Call it before the kubelet starts.
 func (m *Manager) CleanUp(ctx context.Context) error {
@@ -85,7 +87,7 @@ func (m *Manager) whyStale(pod *manifest) error {
 	case m.folder.isBad(pod):
 		return nil // a slip in an edit must not stop a datastore
 	case wanted == nil:
-		return errors.New("it is no longer wanted")
+		return errUnwanted
 	case wanted.digest() != pod.Annotations[digestKey] || m.folder.files[pod.Name] != pod.Annotations[fileKey]:
 		return errors.New("its manifest has changed")
 	}

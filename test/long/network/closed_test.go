@@ -151,7 +151,7 @@ func TestTakeoverLeavesNoPodOpen(t *testing.T) {
 
 	stop := knock(t, free, locked.addrs[0])
 	stock.Stop(t)
-	a.Join(t, lab.Agent{})
+	agent := a.Join(t, lab.Agent{})
 	lab.Eventually(t, "stock's rules to go", func() error {
 		if left := a.Run(t, "sh", "-c", "iptables -S; ipset list -n"); strings.Contains(left, "KUBE-ROUTER") || strings.Contains(left, "KUBE-DST") {
 			return fmt.Errorf("there are\n%s", left)
@@ -171,4 +171,16 @@ func TestTakeoverLeavesNoPodOpen(t *testing.T) {
 	later := podPlace(t, c, a, create(t, c, a.Pod("later")))
 	setPolicies(t, c, "default")
 	expect(t, "a new pod and a changed policy to work", append(probes(true), tcp(later, locked.addrs[0], 80, true))...)
+
+	agent.Stop(t)
+	a.Run(t, "k3join", "reset", "--hand-back", "--yes")
+	a.Join(t, lab.Agent{Stock: true})
+	setPolicies(t, c, "default", lockDown)
+	last := podPlace(t, c, a, create(t, c, a.Pod("last")))
+	expect(t, "stock to work again", append(probes(false), tcp(last, free.addrs[0], 80, true), tcp(later, free.addrs[0], 80, true))...)
+	c.Kubectl(t, "delete", "pod", later.pod.Name)
+	lab.Eventually(t, "stock to free the address of a pod that k3join started", func() error {
+		_, err := a.Try("test", "!", "-e", "/var/lib/cni/networks/cbr0/"+later.addrs[0].String())
+		return err
+	})
 }

@@ -65,9 +65,11 @@ func benchmarkScale(b *testing.B, nodes int) {
 	expect(b, "the pod to be isolated", tcp(client, server.addrs[0], 80, false))
 	flip()
 	var times []time.Duration
+	cpuBefore := cpuMilliseconds(b, agent.PID())
 	for b.Loop() {
 		times = append(times, flip())
 	}
+	b.ReportMetric((cpuMilliseconds(b, agent.PID())-cpuBefore)/float64(2*len(times)), "cpu-ms/change")
 	slices.Sort(times)
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(times[len(times)/2].Seconds()*1000, "median-ms")
@@ -78,6 +80,16 @@ func benchmarkScale(b *testing.B, nodes int) {
 	if routes := strings.Count(node.Run(b, "ip", "route"), "flannel.1"); routes != nodes {
 		b.Errorf("the node has routes to %d peers, want %d", routes, nodes)
 	}
+}
+
+// cpuMilliseconds includes the kernel's time on the process's behalf.
+func cpuMilliseconds(b *testing.B, pid int) float64 {
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	must(b, err)
+	var user, system float64 // in hundredths of a second
+	_, err = fmt.Sscan(strings.Join(strings.Fields(string(stat))[13:], " "), &user, &system)
+	must(b, err)
+	return 10 * (user + system)
 }
 
 func mebibytes(b *testing.B, pid int, field string) float64 {

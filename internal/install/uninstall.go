@@ -55,7 +55,7 @@ func (r *Removal) String() string {
 	if r.reset != nil {
 		node = r.reset.String()
 	}
-	return fmt.Sprintf("%s\nThen the service %s is disabled, and these are removed:\n  %s", node, r.last.Service.name(), strings.Join(r.files, "\n  "))
+	return fmt.Sprintf("%s\nAfter that, the uninstall disables the service %s for good, and removes:\n  %s", node, r.last.Service.name(), strings.Join(r.files, "\n  "))
 }
 
 // Run takes the steps, and ends at the first that fails.

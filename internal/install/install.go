@@ -195,7 +195,7 @@ func (in *installer) install(ctx context.Context, cfg *config.Config) error {
 	// An agent that works is replaced only by one that is ready to.
 	hasAgent := in.replaced != "" || wasActive && node.Joined() && node.HasPrograms()
 
-	unready := in.prepare(ctx, node)
+	unready := in.prepare(ctx, cfg, node)
 	var saved settings
 	if unready != nil && (hasAgent || !mayPass(unready) || ctx.Err() != nil) {
 		err = unready
@@ -227,8 +227,8 @@ func (in *installer) install(ctx context.Context, cfg *config.Config) error {
 	return unready
 }
 
-// prepare gets the node its credentials and programs.
-func (in *installer) prepare(ctx context.Context, node *stage.Node) error {
+// prepare gets the node its credentials and programs, and finds what mistakes it can while the earlier agent still runs.
+func (in *installer) prepare(ctx context.Context, cfg *config.Config, node *stage.Node) error {
 	if !node.Enrolled() || !node.HasPrograms() { // the service would be at the same job
 		if err := in.service.stop(ctx); err != nil {
 			return err
@@ -240,7 +240,10 @@ func (in *installer) prepare(ctx context.Context, node *stage.Node) error {
 			return err
 		}
 	}
-	return node.Stage(ctx, in.staging)
+	if err := node.Stage(ctx, in.staging); err != nil {
+		return err
+	}
+	return agent.CheckRuntime(cfg, in.log)
 }
 
 // mayPass is false for a failure that only other settings can cure.

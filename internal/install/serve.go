@@ -11,6 +11,7 @@ import (
 	"github.com/k3join/k3join/internal/config"
 	"github.com/k3join/k3join/internal/retry"
 	"github.com/k3join/k3join/internal/stage"
+	"github.com/k3join/k3join/internal/status"
 	"github.com/k3join/k3join/pkg/fault"
 )
 
@@ -22,6 +23,14 @@ const (
 
 // Serve is what the service runs: the agent, once it has its programs. A node that has them needs no network to start.
 func Serve(ctx context.Context, cfg *config.Config, log logrus.FieldLogger) error {
+	err := stageAndServe(ctx, cfg, log)
+	if err != nil {
+		_ = status.Local.RecordExit(err) // for an installer that waits; the log has it too
+	}
+	return err
+}
+
+func stageAndServe(ctx context.Context, cfg *config.Config, log logrus.FieldLogger) error {
 	options := stage.OptionsFromEnv()
 	node, err := stage.OpenNode(cfg, log)
 	if err != nil {
@@ -64,6 +73,6 @@ func stageUntilDone(ctx context.Context, node *stage.Node, options stage.Options
 	})
 }
 
-func tellSystemd(status string) {
-	_, _ = daemon.SdNotify(false, "STATUS="+status) // the log has it too
+func tellSystemd(text string) {
+	_, _ = daemon.SdNotify(false, "STATUS="+status.OneLine(text)) // the log has it too
 }

@@ -179,5 +179,16 @@ func (j job) checkKubelet(ctx context.Context, dirs []string) error {
 	if err != nil {
 		return err
 	}
-	return programs.CheckSkew(version, j.apiserver)
+	err = programs.CheckSkew(version, j.apiserver)
+	if skew, ok := errors.AsType[*fault.Error](err); ok { // whose own fix is to run stage
+		switch {
+		case j.From != "":
+			skew.Fix = "take the programs from a bundle for the server's version"
+		case j.KubernetesVersion != "":
+			skew.Fix = "set " + VersionVariable + " to the server's version, or to nothing"
+		default:
+			skew.Fix = "remove " + path + " and run this again, to fetch the server's version"
+		}
+	}
+	return err
 }

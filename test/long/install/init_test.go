@@ -23,7 +23,8 @@ func (r rig) openRC(t *testing.T) {
 		// Its own services would set up a whole machine.
 		node.Run(t, "sh", "-c", "dpkg-deb --fsys-tarfile /tmp/package.deb | tar -x --keep-directory-symlink --exclude='./etc/init.d/*' -C /")
 	}
-	node.Run(t, "sh", "-c", "mkdir -p /run/openrc /etc/runlevels/default && echo default >/run/openrc/softlevel")
+	node.Run(t, "sh", "-c", `mkdir -p /run/openrc /etc/runlevels/default && cd /run/openrc && echo default >softlevel &&
+		mkdir daemons exclusive failed hotplugged inactive options scheduled started starting stopping tmp wasinactive`)
 
 	expect(t, node, r.curlLine(first, "--image-credential-provider-config", "/"+awkward), r.joining(t, "CONTAINERD_TEXT="+awkward, "INSTALL_K3S_NAME=edge"), 0)
 	wantAwkwardText(t, node)

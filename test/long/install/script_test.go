@@ -86,7 +86,9 @@ func (r rig) refusals(t *testing.T) {
 	expect(t, node, r.curlLine(first), r.joining(t), 7, "newer than the apiserver")
 	node.Run(t, "rm", "/usr/local/bin/kubelet")
 	expect(t, node, r.curlLine(first, "--snapshotter=stargz"), r.joining(t), 2, "stargz")
-	expect(t, node, r.curlLine(first, "--snapshotter=overlayfs"), nil, 0)
+	node.Listen(t, "127.0.0.1:6444") // only the agent itself finds this
+	expect(t, node, r.curlLine(first), nil, 2, "lb-server-port")
+	expect(t, node, r.curlLine(first, "--lb-server-port=7444"), nil, 0)
 
 	twin := r.bareNode(t, "twin")
 	expect(t, twin, r.curlLine(first, "--node-name=refused"), r.joining(t), 6, "refused")

@@ -8,6 +8,7 @@ import (
 	"os/signal"
 	"syscall"
 
+	"github.com/k3join/k3join/internal/config"
 	"github.com/k3join/k3join/internal/podnet"
 	"github.com/k3join/k3join/pkg/fault"
 )
@@ -20,7 +21,7 @@ func main() {
 		os.Exit(podnet.PluginMain())
 	}
 	root := rootCommand()
-	root.SetArgs(hideSecretArgs())
+	root.SetArgs(config.WithTwoDashes(hideSecretArgs()))
 
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal kills

@@ -29,16 +29,17 @@ type Agent struct {
 	// Executor runs the node's components. A program may start its own on it.
 	Executor *executor.Executor
 
-	cfg     *config.Config
-	log     logrus.FieldLogger
-	name    string
-	cgroups host.Cgroups
-	kubelet string // the program's path
-	client  *join.Client
-	syncer  *syncer
-	links   *links
-	node    *node.Watcher
-	closers []io.Closer
+	cfg       *config.Config
+	log       logrus.FieldLogger
+	name      string
+	cgroups   host.Cgroups
+	firstJoin bool
+	kubelet   string // the program's path
+	client    *join.Client
+	syncer    *syncer
+	links     *links
+	node      *node.Watcher
+	closers   []io.Closer
 
 	// changed fires when anything that the steps read has changed.
 	changed notify.Signal
@@ -93,6 +94,10 @@ func New(cfg *config.Config, log logrus.FieldLogger) (_ *Agent, err error) {
 		return nil, err
 	}
 	a.state = a.client.State()
+	a.firstJoin = !a.state.Joined
+	if _, err := cfg.Token(); !a.firstJoin && cfg.HasTokenFile() && err != nil && !errors.Is(err, join.ErrNoToken) {
+		log.Warnf("%v (the node goes on with its certificate)", err)
+	}
 	a.loadFacts()
 	a.node = &node.Watcher{Name: a.name, BootID: host.BootID(), Log: log, Changed: &a.changed}
 	a.syncer = &syncer{client: a.client, changed: &a.changed}
@@ -108,7 +113,7 @@ func New(cfg *config.Config, log logrus.FieldLogger) (_ *Agent, err error) {
 // Prepare returns once the node has its trust, credentials and the server's config
 // on disk. For a node that has joined before that is at once, with or without a server.
 func (a *Agent) Prepare(ctx context.Context) error {
-	if !a.state.Joined && a.cfg.JoinTimeout > 0 {
+	if a.firstJoin && a.cfg.JoinTimeout > 0 {
 		a.joinDeadline = time.Now().Add(a.cfg.JoinTimeout)
 	}
 	return a.converge(ctx, func() bool { return a.state.Joined },

@@ -43,7 +43,7 @@ func NodeName(cfg *config.Config) (string, error) {
 	if !cfg.WithNodeID {
 		return name, nil
 	}
-	id, err := host.NodeID(filepath.Join(filepath.Dir(cfg.NodePasswordFile), "id"))
+	id, err := host.NodeID(filepath.Join(filepath.Dir(cfg.NodePasswordFile), "id"), filepath.Join(cfg.AgentDir(), "id"))
 	if err != nil {
 		return "", fault.New(fault.UnfitHost, "node ID", err, "")
 	}
@@ -100,7 +100,7 @@ func (a *Agent) saveFacts() {
 	}
 }
 
-// findAddresses keeps an address until another of its family takes its place, so that a link that is down changes nothing.
+// findAddresses keeps an address that the cluster needs until another takes its place, so that a link that is down changes nothing.
 func (a *Agent) findAddresses(ctx context.Context) {
 	found, err := addresses(ctx, a.cfg, a.ips)
 	_ = a.ensure("address failure", fmt.Sprint(err), func() error {
@@ -109,8 +109,10 @@ func (a *Agent) findAddresses(ctx context.Context) {
 		}
 		return nil
 	})
+	linkDown := len(found) == 0
 	for _, old := range a.ips {
-		if len(a.cfg.NodeIPs) == 0 && !slices.ContainsFunc(found, func(ip netip.Addr) bool { return ip.Is4() == old.Is4() }) {
+		needed := linkDown || hasFamily(a.cluster().ClusterCIDRs, old)
+		if needed && len(a.cfg.NodeIPs) == 0 && !slices.ContainsFunc(found, func(ip netip.Addr) bool { return ip.Is4() == old.Is4() }) {
 			found = append(found, old)
 		}
 	}

@@ -20,7 +20,6 @@ func (a *Agent) takeUpCertificates(context.Context) error {
 		a.applied[name] = current
 	}
 	a.keep(current, executor.Component{Name: name, Run: func(ctx context.Context) error {
-		a.links.tunnels.Wake()
 		select {
 		case <-time.After(clientCertCache):
 		case <-ctx.Done():

@@ -36,7 +36,7 @@ func (a *Agent) runtimeConfig() (cri.Config, error) {
 
 // checkRuntime finds a mistake in the runtime's settings before a first join has claimed a name.
 func (a *Agent) checkRuntime() error {
-	if a.state.Joined {
+	if !a.firstJoin {
 		return nil // startRuntime is next
 	}
 	settings, err := a.runtimeConfig()

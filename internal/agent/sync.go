@@ -36,7 +36,8 @@ type syncer struct {
 }
 
 type syncState struct {
-	round     int    // counts the requests for a sync
+	round     int    // counts the syncs
+	again     bool   // a request has come since the latest attempt began
 	prefer    string // the server to ask first
 	doneAt    time.Time
 	failure   error
@@ -64,8 +65,14 @@ func (s *syncer) update(change func(*syncState)) {
 func (s *syncer) sawTrustedCA() bool { return s.snapshot().trustedCA }
 
 // request asks for another sync, first with the given server if there is one.
+// One that is under way goes on, so that a flapping link cannot starve it or undo its backoff.
 func (s *syncer) request(server string) {
-	s.update(func(state *syncState) { state.round, state.prefer, state.doneAt = state.round+1, server, time.Time{} })
+	s.update(func(state *syncState) {
+		state.prefer, state.again = server, true
+		if !state.doneAt.IsZero() {
+			state.round, state.doneAt = state.round+1, time.Time{}
+		}
+	})
 }
 
 func (a *Agent) syncWithServer(context.Context) error {
@@ -81,7 +88,7 @@ func (a *Agent) syncWithServer(context.Context) error {
 	slices.SortFunc(ips, netip.Addr.Compare) // their order is no reason to start again
 	a.keep(fmt.Sprint(state.round, ips), executor.Component{
 		Name: "join", Eager: a.eagerUntilJoined(),
-		Run: func(ctx context.Context) error { return a.syncWithAny(ctx, state.prefer, ips) },
+		Run: func(ctx context.Context) error { return a.syncWithAny(ctx, ips) },
 	})
 	a.keep("", executor.Component{Name: "renewal", Run: a.syncer.renewInTime})
 	return nil
@@ -101,7 +108,9 @@ func endsFirstJoin(err error) bool {
 }
 
 // syncWithAny tries the servers in turn, and reports the failure of the best.
-func (a *Agent) syncWithAny(ctx context.Context, prefer string, ips []netip.Addr) (err error) {
+func (a *Agent) syncWithAny(ctx context.Context, ips []netip.Addr) (err error) {
+	var prefer string
+	a.syncer.update(func(state *syncState) { prefer, state.again, state.doneAt = state.prefer, false, time.Time{} })
 	servers := a.links.supervisor.Candidates()
 	if i := slices.Index(servers, prefer); i > 0 {
 		servers[0], servers[i] = prefer, servers[0]
@@ -116,7 +125,9 @@ func (a *Agent) syncWithAny(ctx context.Context, prefer string, ips []netip.Addr
 	}
 	if ctx.Err() == nil {
 		a.syncer.update(func(state *syncState) {
-			if state.failure = err; err == nil {
+			if state.failure = err; err == nil && state.again {
+				state.round++
+			} else if err == nil {
 				state.doneAt = time.Now()
 			}
 		})
@@ -155,6 +166,10 @@ func (a *Agent) syncWith(ctx context.Context, server string, ips []netip.Addr) e
 	}
 	a.syncer.update(func(state *syncState) { state.usedToken = state.usedToken || session.UsedToken })
 
+	if a.links.tunnelFailed.Load() { // perhaps for want of the CA or certificate that is now there
+		a.links.tunnels.Wake()
+	}
+
 	// Nothing that the kubelet waits for comes after this point.
 	apiservers, err := session.APIServers(ctx)
 	if err != nil {
@@ -165,7 +180,7 @@ func (a *Agent) syncWith(ctx context.Context, server string, ips []netip.Addr) e
 		return err
 	}
 	a.syncer.update(func(state *syncState) { state.finalConfig = true })
-	return session.ForgetRetiredCAs(ctx, a.links.supervisor.Servers())
+	return session.ForgetRetiredCAs(ctx, a.links.supervisor.Servers(), ips)
 }
 
 // renewInTime asks for a sync when the certificates are due, by the server's clock.

@@ -53,7 +53,7 @@ func (a *Agent) tunnelChanged(status tunnel.Status) {
 	}
 	if !status.Up {
 		l.tunnelFailed.Store(true)
-		if status.Cause == fault.UntrustedCA || status.Cause == fault.TokenRefused {
+		if status.Cause != fault.NoAnswer {
 			a.syncer.request(status.Server)
 		}
 		return

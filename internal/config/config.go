@@ -110,6 +110,9 @@ func (c *Config) RequireServer() error {
 	return nil
 }
 
+// HasTokenFile reports whether the token comes from a file.
+func (c *Config) HasTokenFile() bool { return c.tokenFile != "" }
+
 // Token returns the token, reading the token file anew if there is one.
 // The error wraps join.ErrNoToken if that file is missing or empty, and so may yet come.
 func (c *Config) Token() (token.Token, error) {

@@ -32,7 +32,7 @@ func load(t *testing.T, files map[string]string, args ...string) (*config.Config
 	}
 	flags, set := config.NewFlags(), pflag.NewFlagSet("", pflag.ContinueOnError)
 	flags.AddTo(set)
-	if err := set.Parse(append([]string{"-c", filepath.Join(dir, "config.yaml"), "-d", dir}, args...)); err != nil {
+	if err := set.Parse(config.WithTwoDashes(append([]string{"-c", filepath.Join(dir, "config.yaml"), "-d", dir}, args...))); err != nil {
 		t.Fatal(err)
 	}
 	return flags.Load()
@@ -57,7 +57,7 @@ func TestPrecedence(t *testing.T) {
 		"config.yaml.d/10.YML":   "kubelet-arg: [b=1]\nkube-proxy-arg+:\n- b=1\n-\n- ''",
 		"config.yaml.d/20.yaml":  "kubelet-arg+: c=1,2\ndocker: yes",
 		"config.yaml.d/30.yaml~": "nonsense",
-	}, "--node-name", "From-Flag", "--kubelet-arg", "--d")
+	}, "-node-name", "From-Flag", "--kubelet-arg", "--d")
 	got := fmt.Sprintln(cfg.Server, cfg.NodeName, cfg.ResolvConf, cfg.JoinTimeout, cfg.KubeletArgs, cfg.KubeProxyArgs, cfg.Snapshotter, cfg.Docker, cfg.LBServerPort)
 	if want := "https://from-file:6443 from-flag /from-env 1m30s [b=1 c=1,2 d] [a=1 b=1] native true 6444\n"; got != want {
 		t.Errorf("got  %swant %s", got, want)
@@ -96,6 +96,7 @@ func TestBadInputNamesItsSourceAndNoSecret(t *testing.T) {
 		"\ntoken: K10" + hash[:40] + "::node:s3cret": "config.yaml line 2: the CA hash has 40 characters",
 		"node-lables: a=b":                           `config.yaml: line 1: "node-lables" is not a setting of an agent; the nearest is "node-label"`,
 		"K3S_URL: server":                            `the nearest is "server"`,
+		"token-file: K10" + hash + "::node:s3cret":   "it is a token",
 		"token:s3cret":                               "space after the colon",
 		"token: *s3cret":                             "in quotes",
 		"token: !s3cret":                             "in quotes",
@@ -137,8 +138,8 @@ func TestSecretsStayOutOfAnnotationsAndPs(t *testing.T) {
 	if shown := fmt.Sprint(cfg.Args, cfg.Env); strings.Contains(shown, "s3cret") || cfg.Env["K3S_TOKEN"] != "********" {
 		t.Error(shown)
 	}
-	args := strings.Fields("--token a -t b --token=c -td -t=e --token-file f --vpn-auth=g --token")
-	if got, want := config.SecretSpans(args), []int{-1, 0, -1, 0, 8, 2, 3, -1, -1, 11, -1}; !slices.Equal(got, want) {
+	args := strings.Fields("--token a -t b --token=c -td -t=e --token-file f --vpn-auth=g -token=h -token-file=i --token")
+	if got, want := config.SecretSpans(args), []int{-1, 0, -1, 0, 8, 2, 3, -1, -1, 11, 7, -1, -1}; !slices.Equal(got, want) {
 		t.Errorf("spans = %v, want %v", got, want)
 	}
 }

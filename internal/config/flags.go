@@ -105,26 +105,36 @@ func (r recorder) Type() string {
 	return "string"
 }
 
-// SecretSpans returns, for each argument, the offset from which it is a secret, or -1.
-func SecretSpans(args []string) []int {
-	var names []string
-	for _, o := range new(Config).options() {
-		if o.secret {
-			names = append(names, "--"+o.name)
-			if o.short != "" {
-				names = append(names, "-"+o.short)
-			}
+// WithTwoDashes rewrites -name as --name for the settings' long names. k3s takes
+// both, but pflag would read -debug as -d with the value "ebug".
+func WithTwoDashes(args []string) []string {
+	options := new(Config).options()
+	args = slices.Clone(args)
+	for i, arg := range args {
+		name, _, _ := strings.Cut(arg, "=")
+		if slices.ContainsFunc(options, func(o option) bool { return name == "-"+o.name }) {
+			args[i] = "-" + arg
 		}
 	}
+	return args
+}
+
+// SecretSpans returns, for each argument, the offset from which it is a secret, or -1.
+func SecretSpans(args []string) []int {
 	spans := slices.Repeat([]int{-1}, len(args))
-	for i, arg := range args {
-		for _, name := range names {
-			isShort := !strings.HasPrefix(name, "--")
+	secrets := slices.DeleteFunc(new(Config).options(), func(o option) bool { return !o.secret })
+	for i, arg := range WithTwoDashes(args) {
+		for _, o := range secrets {
+			value, found := strings.CutPrefix(arg, "--"+o.name+"=")
+			if !found && o.short != "" {
+				value, found = strings.CutPrefix(arg, "-"+o.short)
+			}
 			switch {
-			case arg == name && i+1 < len(args):
+			case spans[i] >= 0: // it is the value of the flag before
+			case found && value != "":
+				spans[i] = len(args[i]) - len(strings.TrimPrefix(value, "="))
+			case i+1 < len(args) && (arg == "--"+o.name || arg == "-"+o.short && found):
 				spans[i+1] = 0
-			case spans[i] < 0 && (strings.HasPrefix(arg, name+"=") || isShort && arg != name && strings.HasPrefix(arg, name)):
-				spans[i] = len(name) + strings.Count(arg[len(name):len(name)+1], "=")
 			}
 		}
 	}

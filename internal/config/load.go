@@ -119,7 +119,11 @@ func (c *Config) checkNodeIPs() error {
 
 // findProxy decides once, by the server's URL, for all servers.
 func (c *Config) findProxy() error {
-	allowed, _ := parseBool(getenv(c.Product.Variable("AGENT_HTTP_PROXY_ALLOWED")))
+	variable := c.Product.Variable("AGENT_HTTP_PROXY_ALLOWED")
+	allowed, err := parseBool(cmp.Or(getenv(variable), "false"))
+	if err != nil {
+		return fault.New(fault.BadInput, variable, err, "")
+	}
 	if !allowed || c.Server == nil {
 		return nil
 	}
@@ -133,7 +137,6 @@ func (c *Config) findProxy() error {
 	if parsed, err := url.Parse(named); err != nil || !slices.Contains([]string{"http", "https", "socks5", "socks5h"}, parsed.Scheme) {
 		return fault.New(fault.BadInput, "HTTPS_PROXY", errors.New("it is not an http, https or socks5 URL"), "percent-encode special characters in its password")
 	}
-	var err error
 	c.Proxy, err = settings.ProxyFunc()(c.Server)
 	return err
 }

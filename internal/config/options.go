@@ -32,7 +32,7 @@ func (c *Config) topics() []topic {
 		{"Cluster", []option{
 			{name: "server", short: "s", env: "URL", parser: one(c.parseServer), usage: "`URL` of a server, such as https://server:6443"},
 			{name: "token", short: "t", env: "TOKEN", secret: true, parser: one(c.parseToken), usage: "join `token`"},
-			{name: "token-file", env: "TOKEN_FILE", parser: path(&c.tokenFile), usage: "`file` that holds the token; it is awaited, and beats --token"},
+			{name: "token-file", env: "TOKEN_FILE", parser: one(c.parseTokenFile), usage: "`file` that holds the token; it is awaited, and beats --token"},
 			{name: "ca-hash", own: true, parser: into(&c.CAHash, token.ParseHash), usage: "`hash` that pins the cluster's CA, for a token that has none"},
 			{name: "ca-file", own: true, parser: path(&c.CAFile), usage: "`file` with the cluster's CA, which pins it"},
 			{name: "trust-on-first-use", own: true, parser: toggle(&c.TrustOnFirstUse), usage: "with no pin, accept the first CA on offer and pin it"},
@@ -117,6 +117,14 @@ func (c *Config) parseToken(text string) error {
 	}
 	c.token = &parsed
 	return nil
+}
+
+// parseTokenFile keeps a token that was given in the wrong place out of the messages that name the file.
+func (c *Config) parseTokenFile(text string) error {
+	if parsed, err := token.Parse(text); err == nil && (parsed.CAHash != "" || parsed.BootstrapID != "") {
+		return errors.New("it is a token, not the path of a file; give it as --token")
+	}
+	return path(&c.tokenFile).set(text)
 }
 
 func parseTimeout(text string) (time.Duration, error) {

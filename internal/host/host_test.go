@@ -30,10 +30,11 @@ func TestKubeProxyArgumentsChangeConntrack(t *testing.T) {
 }
 
 func TestNodeIDLasts(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "node", "id")
-	first, err := NodeID(path)
-	if second, _ := NodeID(path); err != nil || len(first) != 8 || second != first {
-		t.Errorf("%q, then %q (%v)", first, second, err)
+	portable, path := filepath.Join(t.TempDir(), "id"), filepath.Join(t.TempDir(), "node", "id")
+	first, err := NodeID(portable, portable)
+	moved, _ := NodeID(path, portable)
+	if later, _ := NodeID(path, portable+".gone"); err != nil || len(first) != 8 || moved != first || later != first {
+		t.Errorf("%q, then %q, then %q (%v)", first, moved, later, err)
 	}
 }
 

@@ -2,6 +2,7 @@
 package host
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/hex"
 	"errors"
@@ -16,18 +17,19 @@ import (
 	"github.com/k3join/k3join/internal/textfile"
 )
 
-// NodeID returns the ID for --with-node-id, making and saving one on first use.
-func NodeID(path string) (string, error) {
-	text, err := textfile.Read(path)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return "", err
-	}
-	if id := strings.Trim(string(text), " \t\r\n\x00"); id != "" {
-		return id, nil
-	}
+// NodeID returns the ID for --with-node-id that is saved at path, making one on first use.
+// One that came with the node's credentials, at portable, takes its place.
+func NodeID(path, portable string) (string, error) {
 	random := make([]byte, 4)
 	_, _ = rand.Read(random) // never fails
 	id := hex.EncodeToString(random)
+	for _, source := range []string{path, portable} {
+		text, err := textfile.Read(source)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return "", err
+		}
+		id = cmp.Or(strings.Trim(string(text), " \t\r\n\x00"), id)
+	}
 	return id, atomicfile.Write(path, []byte(id+"\n"), 0o644)
 }
 

@@ -110,7 +110,7 @@ func (n *node) syncWith(server string, all ...string) error {
 	if err := session.Sync(n.Context(), n.ips); err != nil {
 		return err
 	}
-	return session.ForgetRetiredCAs(n.Context(), all)
+	return session.ForgetRetiredCAs(n.Context(), all, n.ips)
 }
 
 func (n *node) mustSync() join.State {
@@ -299,6 +299,7 @@ func TestParseServer(t *testing.T) {
 		"https://node:pw@server":    "",
 		"https://server:99999":      "",
 		"https://2001:db8::1:6443/": "",
+		"https:/server:6443":        "",
 		"https://":                  "",
 	} {
 		got, err := join.ParseServer(text, join.K3s)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -22,7 +23,8 @@ func ParseServer(text string, product Product) (*url.URL, error) {
 	}
 	parsed, err := url.Parse(text)
 	switch {
-	case err != nil || parsed.Hostname() == "" || strings.Contains(parsed.Hostname(), ":") && !strings.HasPrefix(parsed.Host, "["):
+	case err != nil || slices.Contains([]string{"", "http", "https"}, strings.ToLower(parsed.Hostname())) ||
+		strings.Contains(parsed.Hostname(), ":") && !strings.HasPrefix(parsed.Host, "["):
 		return nil, errors.New("it is not a URL such as https://server:6443 or https://[2001:db8::1]:6443")
 	case parsed.Scheme != "https":
 		return nil, errors.New("it starts with " + parsed.Scheme + "://, but a server speaks only https://")

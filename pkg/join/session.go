@@ -36,13 +36,14 @@ type Session struct {
 func (c *Client) Connect(ctx context.Context, address string) (*Session, error) {
 	s := &Session{client: c}
 	s.token, s.tokenErr = c.options.Token()
-	if s.tokenErr != nil && len(c.roots()) == 0 {
-		return nil, s.tokenErr
+	if state := c.State(); s.tokenErr != nil && len(state.ServerCA) == 0 && state.Certificates[Kubelet] == nil {
+		return nil, s.tokenErr // a first join can do nothing without one
 	}
 	given, err := c.explicitPin(s.token.CAHash)
 	if err != nil {
 		return nil, err
 	}
+	c.applyPin(given)
 	if s.first, err = c.open(ctx, address, c.unverifiedTLS(), answerTimeout); err != nil {
 		return nil, err
 	}
@@ -64,6 +65,9 @@ func (s *Session) establishTrust(ctx context.Context, given pin) error {
 		return err
 	}
 	if s.trust, err = s.client.decide(server, bundle, given); err != nil {
+		if s.tokenErr != nil { // which may be why there is no new pin
+			return fmt.Errorf("%w (%s)", err, s.tokenErr.Error())
+		}
 		return err
 	}
 	serverTime, err := http.ParseTime(got.header.Get("Date"))

@@ -16,7 +16,7 @@ import (
 )
 
 // Sync brings the disk up to date with the server: the CAs, the server's config,
-// and the certificates if one is missing, near its end, or signed by a CA that has
+// and each certificate that is missing, near its end, or signed by a CA that has
 // been rotated. The serving certificate is made to name ips. Sync identifies the
 // node by its certificate where the server takes that, and else by the token.
 func (s *Session) Sync(ctx context.Context, ips []netip.Addr) error {
@@ -94,8 +94,7 @@ func (s *Session) enrol(ctx context.Context, ips []netip.Addr) error {
 	return group.Wait()
 }
 
-// refresh works with the node's certificate alone. If one certificate is due it
-// renews all, so that their users have to take up new ones only once.
+// refresh fetches what is due, with the node's certificate alone.
 func (s *Session) refresh(ctx context.Context, ips []netip.Addr) error {
 	conn, err := s.asNode(ctx)
 	if err != nil {
@@ -104,7 +103,9 @@ func (s *Session) refresh(ctx context.Context, ips []netip.Addr) error {
 	if err := s.fetchSettings(ctx, conn); err != nil {
 		return err
 	}
-	if s.client.State().Serves(ips) && !slices.ContainsFunc(identities(), s.due) {
+	moved := !s.client.State().Serves(ips)
+	due := slices.DeleteFunc(identities(), func(identity Identity) bool { return !s.due(identity) && (identity != KubeletServing || !moved) })
+	if len(due) == 0 {
 		return nil
 	}
 	node, err := s.client.nodeHeaders(ips)
@@ -112,7 +113,7 @@ func (s *Session) refresh(ctx context.Context, ips []netip.Addr) error {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	for _, identity := range identities() {
+	for _, identity := range due {
 		group.Go(func() error { return s.client.renew(ctx, conn, identity, node) })
 	}
 	return group.Wait()

@@ -5,7 +5,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"os"
+	"net/netip"
 
 	"github.com/k3join/k3join/internal/atomicfile"
 	"github.com/k3join/k3join/internal/statefile"
@@ -32,22 +32,26 @@ func (c *Client) loadTrust() error {
 	if err != nil {
 		return err
 	}
-	raw, _ := os.ReadFile(c.ServerCAFile())
-	bundle, err := token.ParseBundle(raw)
-	if err != nil {
-		return nil //nolint:nilerr // missing or damaged: the pin leads to it again
-	}
 	saved, _ := statefile.Read[savedPin](c.path(pinFile), pinVersion)
-	c.serverCA, c.pin = bundle.Certs, saved.Hash
-	if given.hash == "" || given.hash == saved.Hash {
-		return nil
+	c.serverCA, c.pin = readCerts(c.ServerCAFile()), saved.Hash
+	c.applyPin(given)
+	return nil
+}
+
+// applyPin narrows the saved CA to what a new pin covers. If that is nothing, it is put aside.
+func (c *Client) applyPin(given pin) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.repinned = false
+	bundle, err := bundleOf(c.serverCA)
+	if err != nil || given.hash == "" || given.hash == c.pin {
+		return
 	}
 	if covered := vouchedFor(bundle.Certs, given.anchorsIn(bundle)); len(covered) > 0 {
 		c.serverCA, c.pin = covered, given.hash
 	} else {
 		c.repinned = true
 	}
-	return nil
 }
 
 // decision is what to trust, given what one server offers.
@@ -89,6 +93,9 @@ func (c *Client) decide(server string, bundle token.Bundle, given pin) (decision
 		}
 		return decision{offered: offered, trusted: offered, pin: given.hash, replaces: len(saved) > 0}, nil
 
+	case pinned != "": // the saved CA is damaged, but not the pin that led to it
+		return c.decide(server, bundle, pin{hash: pinned, source: c.path(pinFile)})
+
 	case c.options.TrustOnFirstUse:
 		return c.decide(server, bundle, pin{hash: bundle.Hash()})
 	}
@@ -127,8 +134,9 @@ func (c *Client) adopt(d decision) error {
 }
 
 // ForgetRetiredCAs ends a rotation: it drops the trusted certificates that none
-// of the servers offers any more. It does nothing unless all of them answer.
-func (s *Session) ForgetRetiredCAs(ctx context.Context, servers []string) error {
+// of the servers offers any more, and syncs again to replace what those signed.
+// It does nothing unless all of the servers answer.
+func (s *Session) ForgetRetiredCAs(ctx context.Context, servers []string, ips []netip.Addr) error {
 	if s.trust.settled() || len(servers) == 0 {
 		return nil
 	}
@@ -145,5 +153,5 @@ func (s *Session) ForgetRetiredCAs(ctx context.Context, servers []string) error 
 		return nil
 	}
 	s.trust.trusted = inUse
-	return s.client.adopt(s.trust)
+	return s.Sync(ctx, ips)
 }

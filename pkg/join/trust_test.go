@@ -68,6 +68,19 @@ func TestWaysToPin(t *testing.T) {
 	}
 }
 
+func TestDamagedCAFileDoesNotLoseThePin(t *testing.T) {
+	server, n := newCluster(t)
+	n.token, n.TrustOnFirstUse = server.Settings().Password, true
+	n.mustSync()
+	must(os.WriteFile(n.file("server-ca.crt"), nil, 0o600))
+
+	other := supervisor.Start(t, supervisor.Defaults("k3s"))
+	expectFault(t, n.syncWith(other.Addr()), fault.UntrustedCA, "pin.json pins hash")
+	expectNoSecrets(t, other)
+	n.token = ""
+	n.mustSync()
+}
+
 func TestPinsMustAgree(t *testing.T) {
 	_, n := newCluster(t)
 	n.CAHash = strings.Repeat("0", 64)
@@ -162,8 +175,8 @@ func TestRotationServerByServer(t *testing.T) {
 
 	second.Update(move)
 	must(n.syncWith(second.Addr(), all...))
-	state := n.mustSync() // still with the old token
-	if trustsOld() || state.Certificates[join.KubeletServing].CheckSignatureFrom(rotated.Bundle[0]) != nil {
+	state := n.client().State() // a new start, still with the old token
+	if !state.Trusted || trustsOld() || state.Certificates[join.KubeletServing].CheckSignatureFrom(rotated.Bundle[0]) != nil {
 		t.Error("the rotation did not complete")
 	}
 

@@ -104,7 +104,7 @@ func outOfTime(server string, chain []*x509.Certificate, serverTime time.Time) e
 			"restart the server, which renews it")
 	}
 	return fault.New(fault.UnfitHost, "clock", fmt.Errorf("%w is %s past the end of the certificate of %s, %s",
-		ErrClock, Roughly(now.Sub(until)), server, until.UTC().Format(time.RFC3339)), setClock)
+		ErrClock, Roughly(now.Sub(until)), server, until.UTC().Format(time.RFC3339)), setClock+"; if it is right, restart the server, which renews its certificate")
 }
 
 // Roughly words a duration in one unit, which also keeps a repeated message the same.

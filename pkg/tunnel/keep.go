@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/k3join/k3join/internal/retry"
+	"github.com/k3join/k3join/pkg/fault"
 	"github.com/k3join/k3join/pkg/join"
 )
 
@@ -33,7 +34,10 @@ func (t *Tunnels) keepOpen(ctx context.Context, server string) {
 		case current.recovered(): // and its streams with it
 			next.close()
 		case err != nil:
-			return t.fail(ctx, server, err)
+			if fault.CauseOf(t.fail(ctx, server, err)) != fault.NoAnswer {
+				return retry.Within(maxDelay, err) // a refusal is not worth eagerness
+			}
+			return err
 		default:
 			current.abort()
 			current = next

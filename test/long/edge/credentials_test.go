@@ -1,6 +1,7 @@
 package edge
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -37,8 +38,9 @@ func TestRenewalWithNoToken(t *testing.T) {
 	server.CloseConnections() // so that the tunnel, and the apiserver's line to the kubelet, need the new ones too
 	r.awaitExec()
 	same()
-	if signed := strings.Count(r.agent.Log(), "using new certificates"); signed < 1 || signed > 2 {
-		t.Errorf("%d renewals in a little over one lifetime", signed)
+	signed := slices.DeleteFunc(server.Record().Requests, func(request supervisor.Request) bool { return request.Method != "POST" })
+	if len(signed) < 4 || len(signed) > 8 {
+		t.Errorf("%d certificates were signed in a little over one lifetime", len(signed))
 	}
 }
 

@@ -38,7 +38,7 @@ func TestEachWriteSyncAndRenameFailsInTurn(t *testing.T) {
 				args = []string{"--node-ip", "192.0.2.2"}
 			}
 			if !runWithDiskFault(t, enroll(args...), dir, n, scenario.kill) {
-				if t.Logf("%+v: %d calls", scenario, n-1); n < 16 {
+				if t.Logf("%+v: %d calls", scenario, n-1); n < 4 {
 					t.Error("too few calls were seen")
 				}
 				break

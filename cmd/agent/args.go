@@ -16,7 +16,7 @@ func hideSecretArgs() []string {
 	for i, from := range config.SecretSpans(shown) {
 		args[i] = strings.Clone(shown[i])
 		if from >= 0 {
-			memory := unsafe.Slice(unsafe.StringData(shown[i]), len(shown[i])) //nolint:gosec // see above
+			memory := unsafe.Slice(unsafe.StringData(shown[i]), len(shown[i]))
 			copy(memory[from:], strings.Repeat("*", len(memory)))
 		}
 	}

@@ -104,8 +104,10 @@ func New(cfg *config.Config, log logrus.FieldLogger) (_ *Agent, err error) {
 	if a.links, err = a.newLinks(); err != nil {
 		return nil, err
 	}
-	if err := a.checkRuntime(); err != nil {
-		return nil, err
+	if a.firstJoin { // else startRuntime is next
+		if err := a.checkRuntime(); err != nil {
+			return nil, err
+		}
 	}
 	return a, nil
 }
@@ -127,8 +129,8 @@ func (a *Agent) Prepare(ctx context.Context) error {
 // Run starts the node, and keeps it in step with the server and the host until ctx ends.
 func (a *Agent) Run(ctx context.Context) error {
 	return a.converge(ctx, func() bool { return false },
-		a.startRuntime,
 		a.report,
+		a.startRuntime,
 		a.startBalancers,
 		a.watchHost,
 		a.syncWithServer,

@@ -56,7 +56,9 @@ func (a *Agent) converge(ctx context.Context, done func() bool, steps ...step) e
 		err := retry.Loop{Log: a.log, Wake: &a.changed}.Do(ctx, func(ctx context.Context) error {
 			a.state = a.client.State()
 			a.findAddresses(ctx)
-			return a.fatalAtStart(runAll(ctx, steps))
+			err := runAll(ctx, steps)
+			a.reporting.noteSteps(err)
+			return a.fatalAtStart(err)
 		})
 		if err != nil && ctx.Err() == nil {
 			return err

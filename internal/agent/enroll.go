@@ -3,6 +3,7 @@ package agent
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -42,7 +43,7 @@ func Enroll(ctx context.Context, cfg *config.Config, log logrus.FieldLogger) err
 		ips, err := addresses(ctx, cfg, nil)
 		return slices.Concat(ips, cfg.ExternalIPs), err
 	})
-	if err != nil && ctx.Err() == context.DeadlineExceeded { //nolint:errorlint // Err returns it bare
+	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return fmt.Errorf("no join within %s: %w", timeout, err)
 	} else if err != nil {
 		return err

@@ -93,7 +93,7 @@ func (a *Agent) startBalancers(context.Context) error {
 		Name: "server list", After: []*executor.Gate{a.Executor.APIServerReady()},
 		Run: func(ctx context.Context) error { return l.list.Watch(ctx, l.asController) },
 	})
-	url := kubeconfigURL(a.cfg, cluster, api.listener.Addr().(*net.TCPAddr).AddrPort().Port()) //nolint:forcetypeassert // of a TCPListener
+	url := kubeconfigURL(a.cfg, cluster, api.listener.Addr().(*net.TCPAddr).AddrPort().Port())
 	return a.ensure("kubeconfigs", url, func() error { return errors.Join(a.client.SaveTrust(), a.client.WriteKubeconfigs(url)) })
 }
 

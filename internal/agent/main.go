@@ -8,7 +8,9 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/k3join/k3join/internal/config"
+	"github.com/k3join/k3join/internal/host"
 	"github.com/k3join/k3join/internal/logging"
+	"github.com/k3join/k3join/internal/status"
 	"github.com/k3join/k3join/pkg/join"
 )
 
@@ -47,16 +49,19 @@ func Main(ctx context.Context, flags *config.Flags, job func(context.Context, *c
 // Serve runs the node until ctx ends, which is no error.
 func Serve(ctx context.Context, cfg *config.Config, log logrus.FieldLogger) error {
 	a, err := New(cfg, log)
-	if err != nil {
-		return err
-	}
-	defer a.Close()
-	if err = a.Prepare(ctx); err == nil {
-		err = a.Run(ctx)
+	if err == nil {
+		defer a.Close()
+		if err = a.Prepare(ctx); err == nil {
+			err = a.Run(ctx)
+		}
 	}
 	if ctx.Err() != nil {
 		log.Info("stopping; pods keep running")
-		return nil //nolint:nilerr // asked to stop
+		return nil
+	}
+	_, wrongProduct := errors.AsType[*join.WrongProductError](err)
+	if startsOver := wrongProduct && cfg.ProductGuessed; !startsOver && !errors.Is(err, host.ErrLocked) {
+		_ = status.Local.RecordExit(err) // for `status`; the caller reports it too
 	}
 	return err
 }

@@ -3,7 +3,6 @@ package agent
 import (
 	"context"
 	"crypto/x509"
-	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -27,6 +26,7 @@ type reporting struct {
 	reached  map[string]time.Time
 	compared bool
 	skew     error
+	steps    error
 }
 
 // report keeps `k3join status`, systemd and the metrics informed.
@@ -42,13 +42,15 @@ func (a *Agent) report(ctx context.Context) error {
 }
 
 func (a *Agent) serveStatus(ctx context.Context) error {
-	err := status.Local.Serve(ctx, a.status, &a.reporting.changed)
-	failure := a.syncer.snapshot().failure
-	// With the wrong product, Main may start over.
-	if _, wrongProduct := errors.AsType[*join.WrongProductError](failure); !wrongProduct && !a.client.State().Joined && endsFirstJoin(failure) {
-		_ = status.Local.RecordExit(failure) // the log has it too
-	}
-	return err
+	return status.Local.Serve(ctx, a.status, &a.reporting.changed)
+}
+
+// noteSteps records how the steps last ended.
+func (r *reporting) noteSteps(err error) {
+	r.mu.Lock()
+	r.steps = err
+	r.mu.Unlock()
+	r.changed.Fire()
 }
 
 // followChanges takes a report after each change, which also times the steps of the start.
@@ -90,7 +92,7 @@ func (a *Agent) status() status.Report {
 	})
 	found := status.Findings{Joined: held.Joined, Sync: synced.failure, Node: a.node.Ready()}
 	a.reporting.mu.Lock()
-	found.Compared, found.Skew = a.reporting.compared, a.reporting.skew
+	found.Compared, found.Skew, found.Steps = a.reporting.compared, a.reporting.skew, a.reporting.steps
 	a.reporting.mu.Unlock()
 	report.Diagnose(found)
 	return report

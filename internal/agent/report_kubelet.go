@@ -2,7 +2,7 @@ package agent
 
 import (
 	"context"
-	"errors"
+	"crypto/tls"
 	"fmt"
 	"time"
 
@@ -11,7 +11,6 @@ import (
 	"github.com/k3join/k3join/internal/status"
 	"github.com/k3join/k3join/pkg/executor"
 	"github.com/k3join/k3join/pkg/fault"
-	"github.com/k3join/k3join/pkg/join"
 )
 
 // verifyKubelet finds out what a Ready Node does not prove: that the kubelet
@@ -32,15 +31,16 @@ func (a *Agent) verifyKubelet() {
 	})
 }
 
+// kubeletListens sends nothing, and so need not verify who answers. It ends the handshake in good order, which keeps the kubelet's log clean.
 func (a *Agent) kubeletListens(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, reloadPatience)
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	address := a.links.policy.Kubelet().String()
-	err := serves(ctx, address, a.client.State().Certificates[join.KubeletServing])
-	if err == nil || errors.Is(err, errOldCertificate) { // any certificate will do
-		return nil
+	conn, err := (&tls.Dialer{Config: &tls.Config{InsecureSkipVerify: true}}).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return fault.New(fault.BadRuntime, "kubelet", fmt.Errorf("it does not serve at %s yet: %w", address, dial.Plain(err)), "")
 	}
-	return fault.New(fault.BadRuntime, "kubelet", fmt.Errorf("it does not serve at %s yet: %w", address, dial.Plain(err)), "")
+	return conn.Close()
 }
 
 func (a *Agent) compareVersions(ctx context.Context, kubelet, address string) error {

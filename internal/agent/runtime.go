@@ -36,9 +36,6 @@ func (a *Agent) runtimeConfig() (cri.Config, error) {
 
 // checkRuntime finds a mistake in the runtime's settings before a first join has claimed a name.
 func (a *Agent) checkRuntime() error {
-	if !a.firstJoin {
-		return nil // startRuntime is next
-	}
 	settings, err := a.runtimeConfig()
 	if err != nil {
 		return err

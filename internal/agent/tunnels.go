@@ -22,7 +22,7 @@ func (a *Agent) openTunnels(context.Context) error {
 		ClusterCIDRs: cluster.ClusterCIDRs, NodeIPs: a.ips,
 	}
 	if node := a.node.State().Node; node != nil && node.Status.DaemonEndpoints.KubeletEndpoint.Port != 0 {
-		rules.KubeletPort = uint16(node.Status.DaemonEndpoints.KubeletEndpoint.Port) //nolint:gosec // the apiserver checks the range
+		rules.KubeletPort = uint16(node.Status.DaemonEndpoints.KubeletEndpoint.Port) // the apiserver checks the range
 	}
 	l.policy.SetRules(rules)
 	a.keep("", executor.Component{Name: "tunnel", Run: l.tunnels.Run})

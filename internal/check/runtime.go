@@ -49,7 +49,7 @@ func (c *checker) runtimeSocket(ctx context.Context) (string, error) {
 	case errors.Is(err, fs.ErrPermission):
 		return "", err
 	case err != nil:
-		return cri.ContainerdSocket + " is free for the node's containerd", nil //nolint:nilerr // nothing listens
+		return cri.ContainerdSocket + " is free for the node's containerd", nil // nothing listens
 	case c.agent == nil:
 		return "", fault.New(fault.BadRuntime, runtimeName, errors.New("another containerd listens at "+cri.ContainerdSocket),
 			fmt.Sprintf("stop the %s agent or server that runs it", c.cfg.Product))

@@ -2,6 +2,7 @@ package child
 
 import (
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -37,5 +38,9 @@ func (o *output) last() string {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	lines := strings.Split(strings.TrimSpace(string(o.tail)), "\n")
+	// The kubelet prints these at each start, and they would lead the reader away from the cause.
+	lines = slices.DeleteFunc(lines, func(line string) bool {
+		return strings.HasPrefix(line, "Flag --") && strings.Contains(line, "deprecated")
+	})
 	return strconv.Quote(strings.Join(lines[max(0, len(lines)-tailLines):], " | "))
 }

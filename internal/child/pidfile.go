@@ -58,14 +58,14 @@ func KillRecorded(ctx context.Context, pidFile string) error {
 	fd, err := unix.PidfdOpen(pid, 0)
 	if err != nil { // it has just ended, or the kernel is older than 5.3 and we cannot wait
 		_ = unix.Kill(pid, unix.SIGKILL)
-		return nil //nolint:nilerr // see above
+		return nil
 	}
 	defer unix.Close(fd) //nolint:errcheck // nothing was written
 	if err := unix.PidfdSendSignal(fd, unix.SIGKILL, nil, 0); err != nil && !errors.Is(err, unix.ESRCH) {
 		return fmt.Errorf("ending process %d of an earlier run: %w", pid, err)
 	}
 	for ctx.Err() == nil {
-		if n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 100); n > 0 { //nolint:gosec // descriptors fit
+		if n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 100); n > 0 {
 			return nil
 		}
 	}

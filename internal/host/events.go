@@ -26,7 +26,7 @@ func WatchUplinks(ctx context.Context, podCIDRs []netip.Prefix, changed func()) 
 	if err != nil {
 		return fmt.Errorf("watching links: %w", err)
 	}
-	events := os.NewFile(uintptr(fd), "netlink") //nolint:gosec // a descriptor
+	events := os.NewFile(uintptr(fd), "netlink")
 	defer events.Close()
 	const groups = unix.RTMGRP_LINK | unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR | unix.RTMGRP_IPV4_ROUTE | unix.RTMGRP_IPV6_ROUTE
 	if err := unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: groups}); err != nil {
@@ -77,7 +77,7 @@ func WatchClock(ctx context.Context, changed func()) error {
 	if err != nil {
 		return fmt.Errorf("watching the clock: %w", err)
 	}
-	timer := os.NewFile(uintptr(fd), "timerfd") //nolint:gosec // a descriptor
+	timer := os.NewFile(uintptr(fd), "timerfd")
 	defer timer.Close()
 	// The timer is never meant to fire: the kernel cancels it each time that the clock jumps.
 	never := unix.ItimerSpec{Value: unix.NsecToTimespec(math.MaxInt32 * int64(time.Second))}

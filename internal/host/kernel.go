@@ -54,7 +54,7 @@ func loadModules(ctx context.Context, modules, searchPath []string) error {
 	})
 	// A kernel without that file has no modules: all that it can do is built in.
 	if _, err := os.Stat("/proc/modules"); err != nil || len(missing) == 0 {
-		return nil //nolint:nilerr // see above
+		return nil
 	}
 	modprobe, err := child.Find("modprobe", searchPath)
 	if err != nil {

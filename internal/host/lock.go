@@ -23,14 +23,14 @@ func LockDir(dir string) (io.Closer, error) {
 		return nil, fault.New(fault.UnfitHost, step, err, fix)
 	}
 	// The operator may have made it, to put images in it, with a mode that lets others in.
-	if err := os.Chmod(dir, 0o700); err != nil { //nolint:gosec // a directory
+	if err := os.Chmod(dir, 0o700); err != nil {
 		return nil, fault.New(fault.UnfitHost, step, err, fix)
 	}
 	held, err := os.Open(dir)
 	if err != nil {
 		return nil, fault.New(fault.UnfitHost, step, err, fix)
 	}
-	if err := unix.Flock(int(held.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil { //nolint:gosec // a descriptor
+	if err := unix.Flock(int(held.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
 		_ = held.Close()
 		if errors.Is(err, unix.EWOULDBLOCK) {
 			return nil, fault.New(fault.BadInput, step, fmt.Errorf("%s is locked: %w", dir, ErrLocked), "stop that one first, or name another --data-dir")

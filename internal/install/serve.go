@@ -43,7 +43,7 @@ func stageAndServe(ctx context.Context, cfg *config.Config, log logrus.FieldLogg
 		err = stageUntilDone(ctx, node, options, cfg, log)
 	}
 	if ctx.Err() != nil {
-		return nil //nolint:nilerr // asked to stop
+		return nil // asked to stop
 	} else if err != nil {
 		return err
 	}

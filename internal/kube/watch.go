@@ -166,7 +166,7 @@ func (w *watcher[T]) list(ctx context.Context) error {
 }
 
 func (w *watcher[T]) watch(ctx context.Context) error {
-	began, length := time.Now(), minWatch+rand.N(minWatch) //nolint:gosec // jitter
+	began, length := time.Now(), minWatch+rand.N(minWatch)
 	ctx, cancel := context.WithTimeout(ctx, length+requestTimeout)
 	defer cancel()
 	stream, err := w.request().Param("watch", "true").Param("allowWatchBookmarks", "true").

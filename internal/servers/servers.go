@@ -134,5 +134,5 @@ func appendServer(servers []netip.AddrPort, address string, port int32) []netip.
 	if err != nil {
 		return servers
 	}
-	return append(servers, netip.AddrPortFrom(ip, uint16(port))) //nolint:gosec // the apiserver checks the range
+	return append(servers, netip.AddrPortFrom(ip, uint16(port))) // the apiserver checks the range
 }

@@ -33,6 +33,8 @@ type Findings struct {
 	Joined bool
 	// Sync is the failure of the latest exchange with the supervisor.
 	Sync error
+	// Steps is the failure that holds up the agent's own sequence.
+	Steps error
 	// Node says why the Node is not Ready.
 	Node error
 	// Skew is the result of the latest comparison of versions, if Compared.
@@ -88,6 +90,7 @@ func (r *Report) localProblem(found Findings) *Problem {
 	}
 	doubted := found.Node != nil || named(r.Gates, KubeletGate).State != executor.Ready
 	problem := cmp.Or(
+		failure("the node's set-up", found.Steps),
 		r.crash(runtime, "containerd", doubted), r.crash(runtime, "cri-dockerd", doubted), r.wait(runtime, runtimeGate),
 		r.crash("the kubelet", "kubelet", doubted),
 	)

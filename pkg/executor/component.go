@@ -101,7 +101,7 @@ func (s *supervised) probe(ctx context.Context) {
 		return err
 	})
 	if err == nil {
-		log.Infof("%s after %s", s.Gate.name, time.Since(e.began).Round(time.Millisecond))
+		e.log.Infof("%s after %s", s.Gate.name, time.Since(e.began).Round(time.Millisecond))
 	} else if ctx.Err() == nil {
 		log.Error(err)
 	}

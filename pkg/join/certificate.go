@@ -77,7 +77,7 @@ func renewalTime(cert *x509.Certificate, written time.Time) time.Time {
 		life = cert.NotAfter.Sub(written)
 	}
 	life = min(life, 365*24*time.Hour)
-	jitter := life / 12 / 1000 * time.Duration(cert.SerialNumber.Uint64()%1000) //nolint:gosec // below 1000
+	jitter := life / 12 / 1000 * time.Duration(cert.SerialNumber.Uint64()%1000)
 	return cert.NotAfter.Add(-life/4 - jitter)
 }
 

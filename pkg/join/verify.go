@@ -43,7 +43,7 @@ func (c *Client) tlsConfig(identity Identity, verify func([]*x509.Certificate) e
 // unverifiedTLS leaves verification to the caller: package tls would check the
 // name that goes out as SNI, and cannot check against a CA that is yet to be fetched.
 func (c *Client) unverifiedTLS() *tls.Config {
-	return &tls.Config{ServerName: c.options.Server.Hostname(), MinVersion: tls.VersionTLS12, InsecureSkipVerify: true} //nolint:gosec // see above
+	return &tls.Config{ServerName: c.options.Server.Hostname(), MinVersion: tls.VersionTLS12, InsecureSkipVerify: true}
 }
 
 // verifySupervisor demands the product's name as the organization. The same CA

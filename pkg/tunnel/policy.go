@@ -86,7 +86,7 @@ func targetsOf(pod *corev1.Pod) (targets podTargets) {
 		for _, container := range pod.Spec.Containers {
 			for _, port := range container.Ports {
 				if port.Protocol == corev1.ProtocolTCP {
-					targets.hostPorts = append(targets.hostPorts, uint16(port.ContainerPort)) //nolint:gosec // the apiserver checks the range
+					targets.hostPorts = append(targets.hostPorts, uint16(port.ContainerPort)) // the apiserver checks the range
 				}
 			}
 		}

@@ -28,7 +28,7 @@ func (p *Plan) planFiles() {
 		if exists(path) && p.RemoveNodePassword {
 			p.add("remove the node password "+path, func(context.Context) error { return remove(path) })
 		} else if exists(path) {
-			p.note("The node password %s stays, so the node can join again under its name.", path)
+			p.note(fmt.Sprintf("The node password %s stays, so the node can join again under its name.", path))
 		}
 	}
 	if exists(ownDir(p.agentDir)) { // else any credentials here are a stock agent's

@@ -15,6 +15,7 @@ import (
 
 func (r Record) removeNetwork(ctx context.Context) error {
 	// Package podnet looks there for iptables, which must be the one that made the rules.
+	defer os.Setenv("PATH", os.Getenv("PATH"))
 	if err := os.Setenv("PATH", strings.Join(r.Runtime.SearchPath, string(os.PathListSeparator))); err != nil {
 		return err
 	}

@@ -62,7 +62,7 @@ func NewPlan(ctx context.Context, options Options) (*Plan, error) {
 	}
 	if last := LastDataDir(); last != "" && resolved(last) != resolved(p.DataDir) {
 		p.NodePasswordFile = ""
-		p.note("This machine's service, pods, network and node password belong to the node in %s, and are left alone.", last)
+		p.note(fmt.Sprintf("This machine's service, pods, network and node password belong to the node in %s, and are left alone.", last))
 	} else if err := p.planServices(ctx); err != nil {
 		return nil, err
 	} else {
@@ -74,7 +74,7 @@ func NewPlan(ctx context.Context, options Options) (*Plan, error) {
 
 	switch {
 	case record != nil && record.HandedBack:
-		p.note("The node in %s was handed back to %s, and is left alone.", p.DataDir, record.Runtime.Program)
+		p.note(fmt.Sprintf("The node in %s was handed back to %s, and is left alone.", p.DataDir, record.Runtime.Program))
 	case p.HandBack:
 		p.planHandBack()
 	case p.StopOnly:
@@ -101,7 +101,7 @@ func (p *Plan) planHandBack() {
 		p.record.HandedBack = true
 		return p.record.Save()
 	})
-	p.note("Network policies are not enforced until the %s agent runs, so start it next.", p.record.Runtime.Program)
+	p.note(fmt.Sprintf("Network policies are not enforced until the %s agent runs, so start it next.", p.record.Runtime.Program))
 }
 
 func (p *Plan) planHost() {
@@ -115,9 +115,7 @@ func (p *Plan) add(what string, do func(context.Context) error) {
 	p.steps = append(p.steps, step{what, do})
 }
 
-func (p *Plan) note(format string, args ...any) {
-	p.notes = append(p.notes, fmt.Sprintf(format, args...))
-}
+func (p *Plan) note(text string) { p.notes = append(p.notes, text) }
 
 // Empty reports whether there is nothing to do.
 func (p *Plan) Empty() bool { return len(p.steps) == 0 }

@@ -22,7 +22,7 @@ func (p *Plan) planServices(ctx context.Context) error {
 		if s.enabled && p.HandBack {
 			p.add("keep "+s.name+" from starting at boot", command(s.disable))
 		} else if s.enabled {
-			p.note("The service %s stays enabled, so the node comes back at the next boot.", s.name)
+			p.note(fmt.Sprintf("The service %s stays enabled, so the node comes back at the next boot.", s.name))
 		}
 	}
 	return err

@@ -1,13 +1,9 @@
 package staticpod
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"maps"
 	"net/netip"
-	"slices"
 	"sync"
 	"time"
 
@@ -131,116 +127,3 @@ func (m *Manager) serveUntilChange(ctx context.Context, watcher *fsnotify.Watche
 // kubeletIsAlone reports that there has been no apiserver. Until the kubelet has heard from all its
 // sources of pods, it stops none whose manifest is gone, nor starts another of that name.
 func (m *Manager) kubeletIsAlone() bool { return !m.Executor.APIServerReady().Closed() }
-
-var errWaiting = errors.New("some static pods are not ready")
-
-// advance probes the pods that something waits for, and publishes those whose turn has come.
-func (m *Manager) advance(ctx context.Context) error {
-	pods, err := listPods(ctx, m.Runtime)
-	if err != nil {
-		return err
-	}
-	if m.kubeletIsAlone() && slices.ContainsFunc(pods, func(pod runtimePod) bool { return m.isWithdrawn(pod.sandbox) }) {
-		err = m.remove(ctx, m.isWithdrawn) // the next round sees what is left
-	}
-	probed := m.probeAwaited(ctx, pods)
-	if ctx.Err() != nil {
-		return ctx.Err()
-	}
-	before := len(m.published)
-	waits := m.publishReady(pods, probed)
-	pending := len(waits) > 0
-	for name, pod := range m.published {
-		if failure, tried := probed[name]; tried && failure == nil && !m.wasReady[pod.instance()] {
-			m.wasReady[pod.instance()] = true
-			m.refreshState(pod, true) // what it made of its directory while it started is no reset
-		}
-		if waits[name] = nil; !m.wasReady[pod.instance()] {
-			waits[name], pending = cmp.Or(probed[name], m.notStarted()), true
-		}
-	}
-	m.board.showPods(waits)
-	switch {
-	case len(m.published) > before:
-		return retry.Progress(errWaiting)
-	case pending:
-		return errWaiting
-	}
-	return err
-}
-
-// probeAwaited probes the published pods that have not been ready yet, or that an unpublished one follows.
-func (m *Manager) probeAwaited(ctx context.Context, pods []runtimePod) map[string]error {
-	var needed []string
-	for _, name := range m.unpublished() {
-		needed = append(needed, m.folder.pods[name].after()...)
-	}
-	results := map[string]error{}
-	var mu sync.Mutex
-	var probes sync.WaitGroup
-	for name, pod := range m.published {
-		if !m.wasReady[pod.instance()] || slices.Contains(needed, name) {
-			probes.Go(func() {
-				err := m.probe(ctx, pod, pods)
-				mu.Lock()
-				defer mu.Unlock()
-				results[name] = err
-			})
-		}
-	}
-	probes.Wait()
-	return results
-}
-
-// unpublished returns the names of the pods that are wanted, have a good file, and are not published.
-func (m *Manager) unpublished() []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(m.folder.pods)), func(name string) bool {
-		return m.published[name] != nil || m.folder.problems[m.folder.files[name]] != nil
-	})
-}
-
-// publishReady publishes each pod that can be, and returns what each of the others waits for.
-func (m *Manager) publishReady(pods []runtimePod, probed map[string]error) map[string]error {
-	waits := map[string]error{}
-	for _, name := range m.unpublished() {
-		if err := m.publish(m.folder.pods[name], pods, probed); err != nil {
-			waits[name] = err
-		}
-	}
-	return waits
-}
-
-func (m *Manager) publish(pod *manifest, pods []runtimePod, probed map[string]error) error {
-	now, _, err := m.inspectState(pod)
-	if err != nil {
-		return err
-	}
-	for _, earlier := range pod.after() {
-		if failure, tried := probed[earlier]; !tried || failure != nil {
-			return fmt.Errorf("it starts after %s, which is not ready", earlier)
-		}
-	}
-	for _, old := range pods {
-		// The followers of an old pod go too: they must not meet the new one with what they knew of the old.
-		related := managedName(old.sandbox) == pod.Name || slices.Contains(namesIn(old.sandbox.GetAnnotations()[afterKey]), pod.Name)
-		if related && m.isWithdrawn(old.sandbox) && old.hasRunningContainer() {
-			return fmt.Errorf("the earlier pod %s has not stopped yet", old.sandbox.GetMetadata().GetName())
-		}
-	}
-	if err := m.recordState(pod, now); err != nil {
-		return err
-	}
-	copied, err := m.kubeletDir().publish(pod, m.folder.files[pod.Name])
-	if err != nil {
-		return err
-	}
-	m.Log.Infof("published static pod %s", pod.Name)
-	m.published[pod.Name] = copied
-	return nil
-}
-
-func (p runtimePod) hasRunningContainer() bool {
-	return slices.ContainsFunc(p.containers, func(container *runtimeapi.Container) bool {
-		return container.GetState() == runtimeapi.ContainerState_CONTAINER_RUNNING
-	})
-}

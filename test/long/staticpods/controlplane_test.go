@@ -22,9 +22,11 @@ var etcdOnly = lab.Options{RKE2: true, EtcdOnly: true}
 // controlPlane moves the balancers, one of which would have the apiserver's port.
 var controlPlane = lab.Agent{Args: append([]string{"--lb-server-port=7444"}, withPods.Args...)}
 
-// withProgram gives a pod one of the lab's programs, which are static.
+// withProgram gives a pod one of the lab's programs, and the host's libraries for it.
 func withProgram(t *testing.T, pod *corev1.Pod, name string) *corev1.Pod {
 	mount(pod, lab.Tool(t, name), "/bin/"+name, corev1.HostPathFile)
+	mount(pod, "/usr/lib", "/lib", corev1.HostPathDirectory)
+	mount(pod, "/usr/lib64", "/lib64", corev1.HostPathDirectoryOrCreate)
 	return pod
 }
 

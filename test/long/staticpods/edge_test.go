@@ -39,7 +39,7 @@ func TestDatabaseBeforeApplication(t *testing.T) {
 	write(t, node, database(), application("app1"), staticPod("hen", "egg", say("hen")), staticPod("egg", "hen", say("egg")), staticPod("stray", "nobody", say("stray")))
 	node.WriteFile(t, podDir+"/bad.yaml", "kind: [", 0o600)
 	own := node.AgentDir + "/pod-manifests/own.yaml"
-	node.WriteFile(t, own, "{apiVersion: v1, kind: Pod, metadata: {name: own}, spec: {hostNetwork: true, containers: [{name: own, image: '"+lab.Image+"'}]}}", 0o600)
+	node.WriteFile(t, own, "apiVersion: v1\nkind: Pod\nmetadata: {name: own}\nspec: {hostNetwork: true, containers: [{name: own, image: '"+lab.Image+"'}]}", 0o600)
 
 	agent := node.Join(t, withPods)
 	expect(t, node, "db", "app1")
@@ -65,6 +65,9 @@ func TestDatabaseBeforeApplication(t *testing.T) {
 		}
 		return nil
 	})
+	if _, err := node.Try("k3join", "status"); err == nil || !strings.Contains(err.Error(), "held until /disk") || !strings.Contains(err.Error(), "bad.yaml") {
+		t.Errorf("status does not name the disk and the bad file: %v", err)
+	}
 	if node.Exists("/disk/db") {
 		t.Error("the kubelet has made the state directory below the mount point")
 	}

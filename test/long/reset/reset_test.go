@@ -118,8 +118,9 @@ func TestResetOfADeadAgentCanBeInterrupted(t *testing.T) {
 	node := c.NewNode(t, "dead")
 	node.Run(t, "mkdir", "-p", "/srv/data")
 	before := footprint(t, node)
-	agent := node.Join(t, lab.Agent{})
+	agent := node.Join(t, lab.Agent{Args: []string{"--kube-proxy-arg=proxy-mode=nftables"}})
 	c.RunPod(t, careful(node))
+	lab.Eventually(t, "kube-proxy's table", func() error { _, err := node.Try("nft", "list", "table", "ip", "kube-proxy"); return err })
 	agent.Signal(t, syscall.SIGKILL)
 	agent.Wait(t)
 

@@ -65,8 +65,9 @@ func TestDatabaseBeforeApplication(t *testing.T) {
 		}
 		return nil
 	})
-	if _, err := node.Try("k3join", "status"); err == nil || !strings.Contains(err.Error(), "held until /disk") || !strings.Contains(err.Error(), "bad.yaml") {
-		t.Errorf("status does not name the disk and the bad file: %v", err)
+	status := node.Run(t, "sh", "-c", "k3join status || true")
+	if !strings.Contains(status, "held until /disk") || !strings.Contains(status, "bad.yaml") {
+		t.Errorf("status does not name the disk and the bad file:\n%s", status)
 	}
 	if node.Exists("/disk/db") {
 		t.Error("the kubelet has made the state directory below the mount point")

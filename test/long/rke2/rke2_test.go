@@ -35,33 +35,7 @@ func TestJoin(t *testing.T) {
 		t.Errorf("the pod %q has the address %s, which is not from the cluster's CNI", name, pod.Status.PodIP)
 	}
 
-	t.Run("names", func(t *testing.T) {
-		lab.Eventually(t, "the Node's annotations", func() error {
-			if object := node.Object(t); object.Annotations["rke2.io/node-args"] == "" || object.Labels["from"] != "rke2-config" {
-				return fmt.Errorf("it has %v and %v", object.Annotations, object.Labels)
-			}
-			return nil
-		})
-		if object := node.Object(t); strings.Contains(fmt.Sprint(object.Annotations, object.Labels), "k3s.io") {
-			t.Errorf("the Node has a key of k3s: %v %v", object.Annotations, object.Labels)
-		}
-		named := false
-		for _, request := range c.Servers[0].Supervisor(t).Record().Requests {
-			named = named || request.Header.Get("rke2-Node-Name") == node.Name
-			if strings.Contains(request.Path, "k3s") || request.Header.Get("k3s-Node-Name") != "" {
-				t.Errorf("%s was asked for as of k3s", request.Path)
-			}
-		}
-		if !named {
-			t.Error("no request had the header rke2-Node-Name")
-		}
-		node.Run(t, "ls", node.AgentDir+"/client-rke2-controller.crt", node.AgentDir+"/rke2controller.kubeconfig")
-		for _, path := range []string{"/var/lib/rancher/k3s", "/sys/class/net/flannel.1", "/sys/class/net/cni0"} {
-			if node.Exists(path) {
-				t.Errorf("there is a %s", path)
-			}
-		}
-	})
+	t.Run("names", func(t *testing.T) { checkNames(t, c, node) })
 
 	t.Run("two balancers", func(t *testing.T) {
 		if kubeconfig := node.ReadFile(t, node.AgentDir+"/kubelet.kubeconfig"); !strings.Contains(kubeconfig, "https://127.0.0.1:6443") {
@@ -112,6 +86,34 @@ func TestJoin(t *testing.T) {
 		})
 		checkFailure(t, err, 3, "use port 9345")
 	})
+}
+
+func checkNames(t *testing.T, c *lab.Cluster, node *lab.Node) {
+	lab.Eventually(t, "the Node's annotations", func() error {
+		if object := node.Object(t); object.Annotations["rke2.io/node-args"] == "" || object.Labels["from"] != "rke2-config" {
+			return fmt.Errorf("it has %v and %v", object.Annotations, object.Labels)
+		}
+		return nil
+	})
+	if object := node.Object(t); strings.Contains(fmt.Sprint(object.Annotations, object.Labels), "k3s.io") {
+		t.Errorf("the Node has a key of k3s: %v %v", object.Annotations, object.Labels)
+	}
+	named := false
+	for _, request := range c.Servers[0].Supervisor(t).Record().Requests {
+		named = named || request.Header.Get("rke2-Node-Name") == node.Name
+		if strings.Contains(request.Path, "k3s") || request.Header.Get("k3s-Node-Name") != "" {
+			t.Errorf("%s was asked for as of k3s", request.Path)
+		}
+	}
+	if !named {
+		t.Error("no request had the header rke2-Node-Name")
+	}
+	node.Run(t, "ls", node.AgentDir+"/client-rke2-controller.crt", node.AgentDir+"/rke2controller.kubeconfig")
+	for _, path := range []string{"/var/lib/rancher/k3s", "/sys/class/net/flannel.1", "/sys/class/net/cni0"} {
+		if node.Exists(path) {
+			t.Errorf("there is a %s", path)
+		}
+	}
 }
 
 func count(t *testing.T, node *lab.Node, name string, want int) error {

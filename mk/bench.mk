@@ -4,7 +4,7 @@ bench: bench-program ## Time k3join beside kubeadm join and, with K3S_BIN, k3s a
 	@bin/bench -cases=join,reboot,tunnel,fleet,slow,idle $(ARGS)
 
 bench-wide: bench-program ## Time the commands, and a node with many pods, servers or archives (root)
-	@bin/bench -cases=commands,pods,servers,archives $(ARGS)
+	@bin/bench -cases=commands,install,pods,servers,archives $(ARGS)
 
 bench-program: node-tools build
 	go test -c -vet=off -o bin/bench ./test/bench

@@ -34,10 +34,12 @@ type node struct {
 
 var nodesMade atomic.Int32
 
-// newNode gives each node a new name, so that no join profits from an earlier one.
+// newName gives each node its own, so that no join profits from an earlier one.
+func newName(kind string) string { return fmt.Sprint(kind, "-", nodesMade.Add(1)) }
+
 func newNode(t *testing.T, c *lab.Cluster, contender string) *node {
 	n := &node{cluster: c, contender: contender}
-	name := fmt.Sprint(strings.Fields(contender)[0], "-", nodesMade.Add(1))
+	name := newName(strings.Fields(contender)[0])
 	if contender == kubeadm {
 		n.Node = newKubeadmNode(t, c, name)
 		return n

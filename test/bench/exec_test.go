@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"bytes"
 	"context"
 	"crypto/tls"
 	"fmt"
@@ -17,7 +16,10 @@ import (
 )
 
 // The first byte of a message says which stream it is of.
-const stdoutStream, statusStream = 1, 3
+const stdinStream, stdoutStream = 0, 1
+
+// block is the least that fetch can ask for.
+const block = 20000
 
 // shell runs commands in a pod as `kubectl exec` does, but without the CPU that starting kubectl takes from the node.
 type shell struct {
@@ -42,7 +44,7 @@ func (n *node) shellIn(t *testing.T, pod string) *shell {
 
 // open starts a command, whose connection closes with ctx.
 func (s *shell) open(ctx context.Context, command ...string) (*websocket.Conn, error) {
-	query := url.Values{"command": command, "stdout": {"true"}}
+	query := url.Values{"command": command, "stdin": {"true"}, "stdout": {"true"}}
 	conn, response, err := s.dialer.DialContext(ctx, "wss://127.0.0.1:6443/api/v1/namespaces/default/pods/"+s.pod+"/exec?"+query.Encode(), nil)
 	if err != nil {
 		return nil, err
@@ -51,28 +53,28 @@ func (s *shell) open(ctx context.Context, command ...string) (*websocket.Conn, e
 	return conn, response.Body.Close()
 }
 
-// fetch has the pod send that many bytes.
+// fetch has the pod send that many bytes. The command stays until they have arrived,
+// since containerd drops what is left of its output soon after it ends.
 func (s *shell) fetch(ctx context.Context, size int) error {
 	ctx, cancel := context.WithTimeout(ctx, lab.Patience)
 	defer cancel()
-	conn, err := s.open(ctx, "dd", "if=/dev/zero", "bs=100000", fmt.Sprint("count=", size/100000))
+	conn, err := s.open(ctx, "sh", "-c", fmt.Sprintf("dd if=/dev/zero bs=%d count=%d; read -r done", block, size/block))
 	if err != nil {
 		return err
 	}
-	for received := 0; ; {
+	for received := 0; received < size; {
 		_, message, err := conn.ReadMessage()
 		switch {
 		case err != nil:
 			return err
-		case len(message) < 2:
-		case message[0] == stdoutStream:
-			received += len(message) - 1
-		case message[0] == statusStream && received == size && bytes.Contains(message, []byte(`"Success"`)):
-			return nil
-		case message[0] == statusStream:
+		case len(message) < 2: // a stream's opening
+		case message[0] != stdoutStream:
 			return fmt.Errorf("%s after %d of %d bytes", message[1:], received, size)
+		default:
+			received += len(message) - 1
 		}
 	}
+	return conn.WriteMessage(websocket.BinaryMessage, []byte{stdinStream, '\n'})
 }
 
 // watchWorking marks the first command that succeeds. A try may hang on a dead tunnel, so the next does not wait long for it.
@@ -84,7 +86,7 @@ func (s *shell) watchWorking(t *testing.T) mark {
 			ended, end := context.WithTimeout(ctx, 500*time.Millisecond)
 			go func() {
 				defer end()
-				if s.fetch(ctx, 0) == nil {
+				if s.fetch(ctx, block) == nil {
 					m.set()
 					cancel()
 				}

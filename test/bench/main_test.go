@@ -21,7 +21,7 @@ import (
 )
 
 var (
-	chosen    = flag.String("cases", "", "`list` of join, reboot, tunnel, fleet, slow, idle; or of commands, pods, servers, archives")
+	chosen    = flag.String("cases", "", "`list` of join, reboot, tunnel, fleet, slow, idle; or of commands, install, pods, servers, archives")
 	runs      = flag.Int("runs", 5, "runs of each case, but for fleet and idle, which run once")
 	idleFor   = flag.Duration("idle", 10*time.Minute, "how long the idle nodes are watched")
 	fleetSize = flag.Int("fleet", 200, "nodes that enrol at once")
@@ -37,7 +37,8 @@ type benchCase struct {
 
 var cases = []benchCase{
 	{"join", firstJoin.measure}, {"reboot", measureReboot}, {"tunnel", measureTunnel}, {"fleet", measureFleet},
-	{"commands", measureCommands}, {"pods", measurePods}, {"servers", measureServers}, {"archives", measureArchives},
+	{"commands", measureCommands}, {"install", measureInstall},
+	{"pods", measurePods}, {"servers", measureServers}, {"archives", measureArchives},
 	{"idle", measureIdle}, {"slow", measureSlowJoin}, // these two mostly wait, so they overlap
 }
 

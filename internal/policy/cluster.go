@@ -12,9 +12,9 @@ import (
 
 // cluster is what enforcement needs of the API at one moment. Nothing in it is ever changed.
 type cluster struct {
-	Policies   []*policy                    `json:"policies"`
-	Namespaces map[string]map[string]string `json:"namespaces"` // their labels
-	Pods       []*pod                       `json:"pods"`
+	Policies   []*policy           `json:"policies"`
+	Namespaces map[string]labelSet `json:"namespaces"` // their labels
+	Pods       []*pod              `json:"pods"`
 }
 
 type policy struct {
@@ -25,10 +25,10 @@ type policy struct {
 
 type pod struct {
 	Namespace string `json:"namespace"`
-	Name      string `json:"name"`
+	Name      string `json:"name,omitempty"`
 	// UID is the one that the kubelet gives the runtime. Only this node's pods have it.
-	UID    string            `json:"uid,omitempty"`
-	Labels map[string]string `json:"labels,omitempty"`
+	UID    string   `json:"uid,omitempty"`
+	Labels labelSet `json:"labels,omitempty"`
 	// LabelsUnknown marks a pod that any policy of its namespace might select.
 	LabelsUnknown bool         `json:"labelsUnknown,omitempty"`
 	Ports         []namedPort  `json:"ports,omitempty"`
@@ -48,7 +48,7 @@ func podOf(object *corev1.Pod, nodeName string) *pod {
 	if object.Spec.HostNetwork {
 		return nil
 	}
-	p := &pod{Namespace: object.Namespace, Name: object.Name, Labels: object.Labels, Ports: namedPorts(&object.Spec)}
+	p := &pod{Namespace: object.Namespace, Name: object.Name, Labels: newLabelSet(object.Labels), Ports: namedPorts(&object.Spec)}
 	if object.Spec.NodeName == nodeName {
 		p.UID = cmp.Or(object.Annotations[corev1.MirrorPodAnnotationKey], string(object.UID))
 	}
@@ -81,38 +81,6 @@ func (p *pod) matches(selector *metav1.LabelSelector) bool {
 	return selectsAll(selector) || !p.LabelsUnknown && selects(selector, p.Labels)
 }
 
-func selectsAll(selector *metav1.LabelSelector) bool {
-	return selector == nil || len(selector.MatchLabels)+len(selector.MatchExpressions) == 0
-}
-
-// selects spares the validation by regular expression that building a labels.Selector costs.
-func selects(selector *metav1.LabelSelector, labels map[string]string) bool {
-	for key, want := range selector.MatchLabels {
-		if value, has := labels[key]; !has || value != want {
-			return false
-		}
-	}
-	for _, term := range selector.MatchExpressions {
-		value, has := labels[term.Key]
-		listed := has && slices.Contains(term.Values, value)
-		var holds bool
-		switch term.Operator {
-		case metav1.LabelSelectorOpIn:
-			holds = listed
-		case metav1.LabelSelectorOpNotIn:
-			holds = !listed
-		case metav1.LabelSelectorOpExists:
-			holds = has
-		case metav1.LabelSelectorOpDoesNotExist:
-			holds = !has
-		}
-		if !holds {
-			return false
-		}
-	}
-	return true
-}
-
 // find returns the API's record of a sandbox's pod, or nil. A pod that was made again under its name is another.
 func (c *cluster) find(s *sandbox) *pod {
 	for _, p := range c.Pods {
@@ -131,4 +99,33 @@ func (c *cluster) localPods() []*pod {
 		}
 	}
 	return pods
+}
+
+// condensed returns c with the pods of other nodes merged where only their names and addresses differ, as replicas' do.
+func (c *cluster) condensed() *cluster {
+	type kind struct {
+		namespace string
+		labels    labelSet
+	}
+	kinds := map[kind][]*pod{}
+	var merged []*pod
+	for _, p := range c.Pods {
+		if p.local() {
+			continue
+		}
+		key := kind{p.Namespace, p.Labels}
+		i := slices.IndexFunc(kinds[key], func(like *pod) bool { return slices.Equal(like.Ports, p.Ports) })
+		if i < 0 {
+			first := &pod{Namespace: p.Namespace, Labels: p.Labels, Ports: p.Ports}
+			i, kinds[key], merged = len(kinds[key]), append(kinds[key], first), append(merged, first)
+		}
+		kinds[key][i].Addrs = append(kinds[key][i].Addrs, p.Addrs...)
+	}
+	// In a fixed order the same cluster gives the same file, which is then not written again.
+	for _, p := range merged {
+		slices.SortFunc(p.Addrs, netip.Addr.Compare)
+	}
+	merged = slices.DeleteFunc(merged, func(p *pod) bool { return len(p.Addrs) == 0 })
+	slices.SortFunc(merged, func(a, b *pod) int { return a.Addrs[0].Compare(b.Addrs[0]) })
+	return &cluster{Policies: c.Policies, Namespaces: c.Namespaces, Pods: append(c.localPods(), merged...)}
 }

@@ -81,8 +81,8 @@ const dbTakesWeb = `{podSelector: {matchLabels: {app: db}}, policyTypes: [Ingres
 
 func TestSandboxesComeBeforeTheAPI(t *testing.T) {
 	c := &cluster{Policies: []*policy{policyIn(t, "x", dbTakesWeb)}, Pods: []*pod{
-		{Namespace: "x", Name: "db", UID: "1", Labels: map[string]string{"app": "db"}, Addrs: addrs("10.0.0.1")},
-		{Namespace: "x", Name: "web", UID: "2", Labels: map[string]string{"app": "web"}, Addrs: addrs("10.0.0.2")},
+		{Namespace: "x", Name: "db", UID: "1", Labels: "app=db", Addrs: addrs("10.0.0.1")},
+		{Namespace: "x", Name: "web", UID: "2", Labels: "app=web", Addrs: addrs("10.0.0.2")},
 		{Namespace: "x", Name: "other", UID: "3"},
 	}}
 	for name, test := range map[string]struct {

@@ -10,7 +10,7 @@ import (
 
 // index finds the pods that policies name, without a pass over all pods for each policy.
 type index struct {
-	namespaces  map[string]map[string]string
+	namespaces  map[string]labelSet
 	all         []*pod
 	local       map[string][]*pod // by namespace
 	byNamespace map[string][]*pod
@@ -97,10 +97,7 @@ func (x *index) inNamespaces() map[string][]*pod {
 
 func (x *index) withLabel(key string) map[string][]*pod {
 	if x.byLabel[key] == nil {
-		x.byLabel[key] = x.groupBy(func(p *pod) (string, bool) {
-			value, has := p.Labels[key]
-			return value, has
-		})
+		x.byLabel[key] = x.groupBy(func(p *pod) (string, bool) { return p.Labels.get(key) })
 	}
 	return x.byLabel[key]
 }

@@ -142,7 +142,7 @@ func TestKernelAgreesWithTheAPI(t *testing.T) {
 
 func dbCluster(t testing.TB) *cluster {
 	return &cluster{Policies: []*policy{policyIn(t, "x", dbTakesWeb)}, Pods: []*pod{
-		{Namespace: "x", Name: "db", UID: "uid-1", Labels: map[string]string{"app": "db"}, Addrs: addrs("10.0.0.1", "fd00::1")},
+		{Namespace: "x", Name: "db", UID: "uid-1", Labels: "app=db", Addrs: addrs("10.0.0.1", "fd00::1")},
 	}}
 }
 
@@ -169,7 +169,7 @@ func TestLargeRuleSetFitsOneTransaction(t *testing.T) {
 	r := newRouter(t)
 	c := dbCluster(t)
 	for i := range 20000 { // no two are neighbours, so none merge
-		c.Pods = append(c.Pods, &pod{Namespace: "x", Labels: map[string]string{"app": "web"},
+		c.Pods = append(c.Pods, &pod{Namespace: "x", Labels: "app=web",
 			Addrs: addrs(fmt.Sprintf("10.1.%d.%d", i/100, i%100*2), fmt.Sprintf("fd01::%x", i*2))})
 	}
 	for port := 1000; port < 3000; port++ {
@@ -193,8 +193,8 @@ func TestReplacingRulesLeavesNoGap(t *testing.T) {
 	done := make(chan error)
 	version := func(i int) ruleSet {
 		c := dbCluster(t)
-		c.Pods = append(c.Pods, &pod{Namespace: "x", Labels: map[string]string{"app": "web"}, Addrs: addrs("10.1.0.1", fmt.Sprint("10.2.0.", i))},
-			&pod{Namespace: "x", UID: "uid-2", Labels: map[string]string{"app": "db"}, Addrs: addrs(fmt.Sprint("10.3.0.", i))})
+		c.Pods = append(c.Pods, &pod{Namespace: "x", Labels: "app=web", Addrs: addrs("10.1.0.1", fmt.Sprint("10.2.0.", i))},
+			&pod{Namespace: "x", UID: "uid-2", Labels: "app=db", Addrs: addrs(fmt.Sprint("10.3.0.", i))})
 		rules, _ := compile(c, nil)
 		return rules
 	}

@@ -138,7 +138,10 @@ func (w *world) connection() connection {
 
 // inputs gives half of this node's pods a sandbox, and takes their addresses from the API, which learns them later.
 func (w *world) inputs() (*cluster, []*sandbox) {
-	c := &cluster{Namespaces: w.namespaces}
+	c := &cluster{Namespaces: map[string]labelSet{}}
+	for name, set := range w.namespaces {
+		c.Namespaces[name] = newLabelSet(set)
+	}
 	var sandboxes []*sandbox
 	for _, object := range w.policies {
 		c.Policies = append(c.Policies, &policy{Namespace: object.Namespace, Spec: object.Spec})

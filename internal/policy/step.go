@@ -114,7 +114,7 @@ func (n Node) describe(call *skel.CmdArgs, previous types.Result) (*sandbox, err
 	if !strings.Contains(p.UID, "-") {
 		manifest := n.findManifest(p.Namespace, p.Name)
 		if s.Static = manifest != nil || p.UID != ""; manifest != nil {
-			s.Pod.Labels, s.Pod.LabelsUnknown, s.Pod.Ports = manifest.Labels, false, namedPorts(&manifest.Spec)
+			s.Pod.Labels, s.Pod.LabelsUnknown, s.Pod.Ports = newLabelSet(manifest.Labels), false, namedPorts(&manifest.Spec)
 		}
 	}
 	return s, nil

@@ -17,7 +17,7 @@ import (
 	"github.com/k3join/k3join/internal/notify"
 )
 
-func restoredEnforcer(t *testing.T, saved *cluster) *Enforcer {
+func restoredEnforcer(t testing.TB, saved *cluster) *Enforcer {
 	t.Helper()
 	node := Node{Name: thisNode, StateDir: t.TempDir(), RunDir: filepath.Join("/run", t.Name()), ManifestDir: t.TempDir()}
 	t.Cleanup(func() { _ = os.RemoveAll(node.RunDir) })

@@ -40,7 +40,7 @@ func (n Node) socketPath() string { return filepath.Join(n.RunDir, "policy.sock"
 func (n Node) sandboxPath(id string) string { return filepath.Join(n.RunDir, "sandboxes", id+".json") }
 
 func (n Node) saveCluster(c *cluster) error {
-	return statefile.Write(clusterPath(n.StateDir), format, c)
+	return statefile.Write(clusterPath(n.StateDir), format, c.condensed())
 }
 
 func (n Node) loadCluster() (*cluster, error) {

@@ -32,18 +32,21 @@ type mirror struct {
 
 	mu         sync.Mutex // guards the rest
 	policies   store[*policy]
-	namespaces store[map[string]string]
+	namespaces store[*labelSet]
 	pods       store[*pod]
 	failure    error // the latest of any watch
 }
 
-type store[V *policy | *pod | map[string]string] struct {
+// kept is what the mirror holds of an object.
+type kept interface{ *policy | *pod | *labelSet }
+
+type store[V kept] struct {
 	items  map[types.NamespacedName]V
 	listed bool
 }
 
 // sinkOf keeps what slim returns of each object, unless that is nil. It starts the store afresh.
-func sinkOf[T metav1.Object, V *policy | *pod | map[string]string](m *mirror, s *store[V], slim func(T) V, isUrgent func(V) bool) kube.Sink[T] {
+func sinkOf[T metav1.Object, V kept](m *mirror, s *store[V], slim func(T) V, isUrgent func(V) bool) kube.Sink[T] {
 	m.update(nil, func() { *s = store[V]{items: map[types.NamespacedName]V{}} })
 	set := func(key types.NamespacedName, value V) {
 		m.mu.Lock()
@@ -91,8 +94,8 @@ func (m *mirror) follow(ctx context.Context, client *kube.Client, nodeName strin
 		}
 		return podOf(object, nodeName)
 	}, (*pod).local)
-	namespaceSink := sinkOf(m, &m.namespaces, func(object *corev1.Namespace) map[string]string { return object.Labels },
-		func(map[string]string) bool { return false })
+	namespaceSink := sinkOf(m, &m.namespaces, func(object *corev1.Namespace) *labelSet { return new(newLabelSet(object.Labels)) },
+		func(*labelSet) bool { return false })
 	var tasks sync.WaitGroup
 	tasks.Go(func() { _ = kube.Watch(ctx, client, pods, podSink) }) // these two fail only when ctx ends
 	tasks.Go(func() { _ = kube.Watch(ctx, client, kube.Namespaces(), namespaceSink) })
@@ -127,16 +130,16 @@ func (m *mirror) snapshot() (*cluster, error) {
 	c := &cluster{
 		Policies:   slices.Collect(maps.Values(m.policies.items)),
 		Pods:       slices.AppendSeq(make([]*pod, 0, len(m.pods.items)), maps.Values(m.pods.items)),
-		Namespaces: make(map[string]map[string]string, len(m.namespaces.items)),
+		Namespaces: make(map[string]labelSet, len(m.namespaces.items)),
 	}
 	for key, labels := range m.namespaces.items {
-		c.Namespaces[key.Name] = labels
+		c.Namespaces[key.Name] = *labels
 	}
-	// In a fixed order, the same cluster gives the same rules and the same file.
+	// In a fixed order, the same cluster gives the same rules.
 	slices.SortFunc(c.Policies, func(a, b *policy) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
-	slices.SortFunc(c.Pods, func(a, b *pod) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Namespace, b.Namespace)) })
+	slices.SortFunc(c.Pods, func(a, b *pod) int { return cmp.Compare(a.UID, b.UID) }) // the order of other nodes' pods, which have none, plays no part
 	return c, nil
 }
 

@@ -12,7 +12,7 @@ import (
 )
 
 // attempt is a cell of the matrix. Each node has a pod of each role: server,
-// friend and stranger in the namespace x, and foreigner in y. The outside is a host.
+// friend and stranger in the namespace x, and foreigner in y. The outside is a host, or a pod's own node.
 type attempt struct {
 	from, to string // roles
 	fromNode string
@@ -99,6 +99,8 @@ func testPolicyMatrix(t *testing.T, peer lab.Agent) {
 	c.Kubectl(t, "label", "namespace", "y", "team=why")
 	servers, clients := startRoles(t, c, a, b)
 	outside := hostPlace(c.NewHost(t, "outside"), dual).serve(t, 80)
+	hostPlace(a.Host, dual).serve(t, 80)
+	hostPlace(b.Host, dual).serve(t, 80)
 	services := map[*place][]netip.Addr{}
 	for _, server := range servers {
 		services[server] = expose(t, c, server, 0)
@@ -166,7 +168,10 @@ func clientProbes(client *place, family int, services map[*place][]netip.Addr, o
 	want := func(to, protocol string, port uint16) bool {
 		return allows(attempt{client.pod.Labels["role"], to, client.node.Name, protocol, port})
 	}
-	probes := []probe{tcp(client, outside.addrs[family], 80, want("outside", "tcp", 80))}
+	probes := []probe{
+		tcp(client, outside.addrs[family], 80, want("outside", "tcp", 80)),
+		tcp(client, hostPlace(client.node.Host, true).addrs[family], 80, want("outside", "tcp", 80)),
+	}
 	for server, service := range services {
 		probes = append(probes, tcp(client, service[family], 8000, want("server", "tcp", 80)))
 		for protocol, ports := range map[string][]uint16{"tcp": {80, 81, 82}, "udp": {80, 81}, "sctp": {81, 82}} {

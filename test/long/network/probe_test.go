@@ -71,7 +71,7 @@ func must(t testing.TB, err error) {
 // sctpArrivals holds a channel for each SCTP probe under way, by its tag.
 var sctpArrivals sync.Map
 
-// serve answers TCP and UDP on the ports with the caller's address, and notes each SCTP packet.
+// serve answers TCP and UDP on the ports with the caller's address, and in a pod notes each SCTP packet.
 func (p *place) serve(t testing.TB, ports ...uint16) *place {
 	t.Helper()
 	keep := func(socket io.Closer, err error, loop func()) error {
@@ -87,6 +87,9 @@ func (p *place) serve(t testing.TB, ports ...uint16) *place {
 			failed = errors.Join(failed, keep(tcp, err, func() { answerTCP(tcp) }))
 			udp, err := net.ListenUDP("udp", &net.UDPAddr{Port: int(port)})
 			failed = errors.Join(failed, keep(udp, err, func() { answerUDP(udp) }))
+		}
+		if p.pod == nil {
+			return failed
 		}
 		for _, network := range []string{"ip4:132", "ip6:132"} {
 			raw, err := net.ListenIP(network, nil)

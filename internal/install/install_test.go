@@ -58,7 +58,7 @@ func TestVariablesReadBackTheSame(t *testing.T) {
 func TestAShellReadsTheOpenRCScriptsArgumentsAsGiven(t *testing.T) {
 	args := awkwardTexts()
 	script := put(t, t.TempDir()+"/script", openRCScript("/opt/k3join", args, []service{"/etc/init.d/k3s-edge"}))
-	out, err := exec.CommandContext(t.Context(), "sh", "-c", `. "$0"; eval "printf '%s\n' $command $command_args"`, script).Output()
+	out, err := exec.CommandContext(t.Context(), "sh", "-c", `. "$0"; eval printf "'%s\n'" $command $command_args`, script).Output()
 	must(t, err)
 	same(t, slices.Concat([]string{"/opt/k3join", "service"}, args, []string{""}), strings.Split(string(out), "\n"))
 }

@@ -139,13 +139,14 @@ func systemdUnit(program string, args []string, rivals []service) string {
 }
 
 func openRCScript(program string, args []string, rivals []service) string {
-	command := "service"
-	for _, arg := range args {
-		command += " " + shellWord(arg)
+	// OpenRC splits command_args and then has the shell read it again, which only a variable's name survives.
+	values, command := "", "service"
+	for i, arg := range args {
+		values += fmt.Sprintf("arg%d=%s\n", i, shellWord(arg))
+		command += fmt.Sprintf(` "$arg%d"`, i)
 	}
 	const rival = "rke2-agent; do"
-	// OpenRC has the shell read command_args a second time.
-	return strings.NewReplacer(packagedProgram, program, "command_args=service", "command_args="+shellWord(command),
+	return strings.NewReplacer(packagedProgram, program, "command_args=service", values+"command_args='"+command+"'",
 		rival, "rke2-agent"+otherNames(rivals)+"; do").Replace(packaging.OpenRCScript)
 }
 

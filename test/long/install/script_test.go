@@ -13,7 +13,7 @@ import (
 )
 
 // awkward is text that a shell or systemd would change.
-const awkward = `a b'c"d$HOME${X}%h\e` + "`f`"
+const awkward = `a  b'c"d$HOME${X}%h\e` + "`f`"
 
 func wantAwkwardText(t *testing.T, node *lab.Node) {
 	t.Helper()

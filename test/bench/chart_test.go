@@ -61,7 +61,7 @@ func (c *chart) panel(join joinCase, top float64) {
 	scale, barsTop := barSpan/longest, top+30
 	c.text(barLeft, top+16, `font-size="15" font-weight="bold"`, join.connected.group)
 	for tick := 0.0; tick <= longest; tick += tickStep(longest) {
-		c.box(barLeft+tick*scale, barsTop-4, 1, 2*barPitch, "#d0d7de")
+		c.box(barLeft+tick*scale, barsTop+2*barPitch-7, 1, 6, "#818b98")
 		c.text(barLeft+tick*scale, barsTop+2*barPitch+12, `text-anchor="middle" fill="#59636e" font-size="12"`, fmt.Sprintf("%g s", tick))
 	}
 	for i, agent := range agents() {

@@ -32,7 +32,7 @@ const (
 func measureFleet(t *testing.T) {
 	c := lab.NewCluster(t, lab.Options{})
 	host := c.NewHost(t, "fleet")
-	group := fmt.Sprint(*fleetSize, " nodes enrol at once")
+	group := fmt.Sprint(*fleetSize, " nodes enrol at once, in one run; stock's requests are replayed")
 	measure := func(contender string, enrol func() (credentials time.Time)) {
 		settle()
 		cpu, start := serverCPU(t, c), time.Now()

@@ -11,7 +11,7 @@ import (
 	"github.com/k3join/k3join/test/lab"
 )
 
-const idleGroup = "Idle, one pod"
+const idleGroup = "Idle with one pod, read ten times in one run"
 
 var (
 	agentAnonymous   = row{group: idleGroup, mark: "the agent alone: anonymous memory", unit: "MiB", limit: 12}
@@ -93,7 +93,7 @@ func (n *node) unshareMemory(t *testing.T) {
 	}
 	// With the copy out of the page cache, pages come in as they would after a boot.
 	const script = `for program; do
-		copy=/opt/${program##*/}; cp "$program" "$copy"; sync "$copy"; dd if="$copy" iflag=nocache count=0 status=none
+		copy=/var/lib/${program##*/}; cp "$program" "$copy"; sync "$copy"; dd if="$copy" iflag=nocache count=0 status=none
 		mount --bind "$copy" "$program"
 	done`
 	n.Run(t, append([]string{"sh", "-ec", script, "sh"}, programs...)...)

@@ -24,7 +24,7 @@ var (
 	chosen    = flag.String("cases", "", "`list` of join, reboot, tunnel, fleet, slow, idle; or of commands, install, pods, servers, archives")
 	runs      = flag.Int("runs", 5, "runs of each case, but for fleet and idle, which run once")
 	idleFor   = flag.Duration("idle", 10*time.Minute, "how long the idle nodes are watched")
-	fleetSize = flag.Int("fleet", 200, "nodes that enrol at once")
+	fleetSize = flag.Int("fleet", 200, "nodes that enrol at once; the server may need 64 MiB for each")
 	podCount  = flag.Int("pods", 100, "pods on the full node")
 	outDir    = flag.String("out", "bin/results", "`directory` for the tables and the chart")
 )
@@ -78,7 +78,7 @@ func describeSetting(t *testing.T) string {
 	}
 	load, err := os.ReadFile("/proc/loadavg")
 	must(t, err)
-	return fmt.Sprintf("Median and range of %d runs, against %s, on %d cores that the nodes and the server share. The load average was %s at the start.",
+	return fmt.Sprintf("Runs: %d, given as median (range), against %s, on %d cores that the nodes and the server share. The load average was %s at the start.",
 		*runs, server, runtime.NumCPU(), strings.Fields(string(load))[0])
 }
 

@@ -81,8 +81,16 @@ func (s service) isActive(ctx context.Context) bool {
 
 func (s service) isEnabled() bool {
 	wanted, _ := filepath.Glob(filepath.Join(defaultSystemdDir, "*.wants", filepath.Base(string(s))))
-	inRunlevel, _ := filepath.Glob(filepath.Join("/etc/runlevels/*", filepath.Base(string(s))))
-	return len(wanted)+len(inRunlevel) > 0
+	return len(wanted) > 0 || s.runlevels() != ""
+}
+
+// runlevels lists those of OpenRC's that start the service.
+func (s service) runlevels() (names string) {
+	links, _ := filepath.Glob(filepath.Join("/etc/runlevels/*", filepath.Base(string(s))))
+	for _, link := range links {
+		names += " " + filepath.Base(filepath.Dir(link))
+	}
+	return names
 }
 
 func (s service) start(ctx context.Context) error {
@@ -108,7 +116,8 @@ func (s service) disable(ctx context.Context) error {
 	if !s.isEnabled() {
 		return nil
 	}
-	return s.do(ctx, "systemctl disable %s", "rc-update --all delete %s")
+	// With --all, rc-update fails over each runlevel that the service is not in.
+	return s.do(ctx, "systemctl disable %s", "rc-update delete %s"+s.runlevels())
 }
 
 func (s service) reload(ctx context.Context) error {

@@ -93,7 +93,7 @@ func (n *node) unshareMemory(t *testing.T) {
 	}
 	// With the copy out of the page cache, pages come in as they would after a boot.
 	const script = `for program; do
-		copy=/var/lib/${program##*/}; cp "$program" "$copy"; sync "$copy"; dd if="$copy" iflag=nocache count=0 status=none
+		copy=$(mktemp -p /var/tmp); cp --preserve=mode "$program" "$copy"; sync "$copy"; dd if="$copy" iflag=nocache count=0 status=none
 		mount --bind "$copy" "$program"
 	done`
 	n.Run(t, append([]string{"sh", "-ec", script, "sh"}, programs...)...)

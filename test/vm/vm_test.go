@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -23,15 +24,13 @@ const (
 	// bootLimit allows for software emulation on a busy machine.
 	bootLimit = 15 * time.Minute
 	release   = "v0.1.0"
-	// finished starts the line in which the machine tells cloud-init's result.
-	finished = "cloud-init ended with errors:"
 )
 
-// vendorData is the lab's share of the set-up: the images that a registry would have, and the result on the console.
+// vendorData is the lab's share of the set-up: the images that a registry would have, and no work for packages that the disk lacks.
 const vendorData = `#cloud-config
+locale: false
 bootcmd:
   - curl -sSf --create-dirs -o /var/lib/rancher/k3s/agent/images/lab.tar %s/images.tar
-  - systemd-run --no-block -p After=cloud-final.service sh -c 'echo "%s $(grep -A1 errors /run/cloud-init/result.json | tr -d " \n")" >/dev/console'
 `
 
 const networkConfig = `version: 2
@@ -55,11 +54,12 @@ func TestCloudInitMakesANode(t *testing.T) {
 			"&& sh ", "&& K3JOIN_MIRROR="+m.URL+" INSTALL_K3JOIN_TIMEOUT="+bootLimit.String()+" sh ",
 		).Replace(mirror.Documented(t, "#cloud-config")),
 		"meta-data":      "instance-id: vm\nlocal-hostname: vm\n",
-		"vendor-data":    fmt.Sprintf(vendorData, m.URL, finished),
+		"vendor-data":    fmt.Sprintf(vendorData, m.URL),
 		"network-config": fmt.Sprintf(networkConfig, tap.Address, tap.Gateway),
 	})
-	if result := awaitLine(t, console, finished); !strings.Contains(result, `"errors":[]`) {
-		t.Fatal(result)
+	log := awaitLine(t, console, "Reached target cloud-init.target")
+	if failure := regexp.MustCompile(`Running module .* failed|Invalid cloud-config.*|cloud-\w+.service: Failed`).FindString(log); failure != "" {
+		t.Errorf("cloud-init says: %s", failure)
 	}
 
 	node, err := c.Client.CoreV1().Nodes().Get(t.Context(), "vm", metav1.GetOptions{})
@@ -106,6 +106,7 @@ func boot(t *testing.T, image string, tap lab.Tap, seed map[string]string) (cons
 }
 
 // awaitLine shows what cloud-init and k3join say, or on a failure all of the console, until a line has the text.
+// It returns the console so far.
 func awaitLine(t *testing.T, console, text string) string {
 	t.Cleanup(func() {
 		if t.Failed() {
@@ -120,8 +121,8 @@ func awaitLine(t *testing.T, console, text string) string {
 				break
 			}
 			seen += len(line)
-			if strings.Contains(line, text) && !strings.Contains(line, "echo") {
-				return line
+			if strings.Contains(line, text) {
+				return string(log)
 			} else if strings.Contains(line, "k3join") || strings.Contains(line, "Cloud-init") {
 				t.Log(strings.TrimSpace(line))
 			}

@@ -84,6 +84,11 @@ func (m *manager) WatchLeases(ctx context.Context, receiver chan []lease.LeaseWa
 	var told map[[2]netip.Prefix]peer
 	for {
 		news, peers := m.flannel.news.Next(), m.flannel.peers.bySubnets()
+		if told == nil {
+			if err := m.removeDeparted(peers); err != nil {
+				m.flannel.config.Log.Warn(err)
+			}
+		}
 		if events := leaseEvents(told, peers, m.flannel.network.BackendType); len(events) > 0 {
 			receiver <- []lease.LeaseWatchResult{{Events: events}}
 		}

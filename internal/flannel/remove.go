@@ -46,6 +46,26 @@ func removeDevices() error {
 
 // RemoveRoutes deletes the routes that lead through another node to a subnet within the CIDRs.
 func RemoveRoutes(cidrs []netip.Prefix) error {
+	return removeRoutes(func(to netip.Prefix) bool {
+		return slices.ContainsFunc(cidrs, func(cidr netip.Prefix) bool { return cidr.Contains(to.Addr()) && cidr.Bits() <= to.Bits() })
+	})
+}
+
+// removeDeparted deletes the routes to peers that left while no backend was following them.
+// Only a route to what could be a node's subnet is taken for flannel's.
+func (m *manager) removeDeparted(peers map[[2]netip.Prefix]peer) error {
+	present := map[netip.Prefix]bool{}
+	for subnets := range peers {
+		present[subnets[0]], present[subnets[1]] = true, true
+	}
+	networks := clusterCIDRs(m.flannel.network)
+	return removeRoutes(func(to netip.Prefix) bool {
+		i := slices.IndexFunc(networks, func(network netip.Prefix) bool { return network.Contains(to.Addr()) })
+		return i >= 0 && to.Bits() == m.podCIDRs[i].Bits() && !present[to]
+	})
+}
+
+func removeRoutes(unwanted func(to netip.Prefix) bool) error {
 	routes, err := netlink.RouteList(nil, netlink.FAMILY_ALL)
 	if err != nil {
 		return fmt.Errorf("listing routes: %w", err)
@@ -54,8 +74,7 @@ func RemoveRoutes(cidrs []netip.Prefix) error {
 		if route.Gw == nil || route.Dst == nil {
 			continue
 		}
-		to := toPrefix(route.Dst)
-		if slices.ContainsFunc(cidrs, func(cidr netip.Prefix) bool { return cidr.Contains(to.Addr()) && cidr.Bits() <= to.Bits() }) {
+		if to := toPrefix(route.Dst); unwanted(to) {
 			if err := netlink.RouteDel(&route); err != nil {
 				return fmt.Errorf("deleting the route to %s: %w", to, err)
 			}

@@ -223,3 +223,12 @@ func TestNoPodsWhereTheKernelRefusesTheRules(t *testing.T) {
 	ownnet.Sh(t, "nft flush ruleset")
 	r.await("cat "+r.cniPath(), "k3join-policy")
 }
+
+func TestPeerThatLeftWhileTheAgentWasDown(t *testing.T) {
+	r := newRig(t, "host-gw")
+	ownnet.Sh(t, `ip route add 10.42.2.0/24 via 192.0.2.2; ip route add fd42:0:0:2::/64 via 2001:db8::2
+		ip route add 10.42.128.0/17 via 192.0.2.9; ip route add 10.9.9.0/24 via 192.0.2.9`)
+	r.start(node("here", 1))
+	r.await(peerRoutes, "")
+	r.await("ip route | grep -c 192.0.2.9", "2")
+}

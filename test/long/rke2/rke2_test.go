@@ -197,3 +197,15 @@ func TestWhatNamesTheProduct(t *testing.T) {
 		})
 	}
 }
+
+// A node that reaches no apiserver can hear of one only from its supervisor.
+func TestAServerThatKnowsNoAPIServerIsAskedAgain(t *testing.T) {
+	c := lab.NewCluster(t, lab.Options{RKE2: true, EtcdOnly: true})
+	c.AddServer(t)
+	first := c.Servers[0].Supervisor(t)
+	first.Update(func(s *supervisor.Settings) { s.APIServers = []string{} })
+	agent := c.NewNode(t, "early").StartAgent(t, lab.Agent{})
+	agent.WaitLog(t, "refused the connection")
+	first.Update(func(s *supervisor.Settings) { s.APIServers = nil })
+	agent.WaitLog(t, "APIServerReady after")
+}

@@ -108,6 +108,7 @@ func TestBadInputNamesItsSourceAndNoSecret(t *testing.T) {
 		"node-ip: 10.0.0.1,10.0.0.2":                 "at most one IPv4",
 		"node-name: my_pi":                           "not a DNS name",
 		"docker: maybe":                              "neither true nor false",
+		"profile: cis":                               "enforces no CIS profile",
 		"rootless: true":                             "use k3s for a rootless node",
 		"vpn-auth: name=tailscale,joinKey=s3cret":    "--flannel-iface",
 		strings.Repeat("#\n", 1<<20):                 "limit of 1 MiB",
@@ -152,7 +153,7 @@ func TestProduct(t *testing.T) {
 		t.Errorf("by state: %+v", cfg)
 	}
 	t.Setenv("RKE2_URL", "server")
-	cfg := mustLoad(t, map[string]string{"config.yaml": "profile: cis"})
+	cfg := mustLoad(t, map[string]string{"config.yaml": "runtime-image: x"})
 	if cfg.Server.Port() != "9345" || cfg.RegistriesFile != "/etc/rancher/rke2/registries.yaml" || len(cfg.Warnings) != 1 {
 		t.Errorf("by variable: %+v", cfg)
 	}

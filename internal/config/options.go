@@ -97,6 +97,7 @@ func (c *Config) topics() []topic {
 		}},
 		{"", []option{ // known, so that they are refused with a reason
 			{name: "rootless", parser: refusedToggle("k3join runs the kubelet as root; use k3s for a rootless node")},
+			{name: "profile", parser: refused("k3join enforces no CIS profile; remove it, and set protect-kernel-defaults to have the kubelet check its sysctls")},
 			{name: "vpn-auth", env: "VPN_AUTH", secret: true, parser: refused(noVPN)},
 			{name: "vpn-auth-file", env: "VPN_AUTH_FILE", parser: refused(noVPN)},
 		}},

@@ -103,6 +103,7 @@ func (m *manifest) annotated(more map[string]string) (*manifest, error) {
 	copied := &manifest{Pod: *m.DeepCopy()}
 	maps.Copy(more, m.Annotations)
 	copied.Annotations = more
+	copied.UID = "" // the kubelet would keep it, and take a new instance for the old
 
 	var fields map[string]json.RawMessage
 	err := json.Unmarshal(m.text, &fields)

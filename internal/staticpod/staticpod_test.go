@@ -159,6 +159,15 @@ func TestTheOperatorsOwnManifestsAreLeftAlone(t *testing.T) {
 	}
 }
 
+func TestACopyLosesTheUIDOfAnExportedManifest(t *testing.T) {
+	r := newRig(t)
+	r.write("pods/db.yaml", strings.Replace(podText("db", ""), "name: db", "name: db, uid: fixed", 1))
+	r.restart()
+	if published, _ := r.kubeletDir().read(); published["db"].UID != "" {
+		t.Errorf("the copy has the UID %q", published["db"].UID)
+	}
+}
+
 func TestStopTakesFollowersFirstInAnyGraph(t *testing.T) {
 	for seed := range uint64(50) {
 		random, runtime := rand.New(rand.NewPCG(seed, 0)), &fakeRuntime{}

@@ -20,12 +20,15 @@ import (
 const agentGrace = 30 * time.Second
 
 func refuseStock() error {
-	if stock := findProcesses(func(p process) bool { return isStock(p.args()) && p.onThisHost() }); len(stock) > 0 {
+	if stock := findProcesses(func(p process) bool { return p.isStock() && p.onThisHost() }); len(stock) > 0 {
 		return fault.New(fault.BadInput, "reset", fmt.Errorf("%s is running, and its pods, network and files are the same ones", stock[0]),
 			"stop its service first, or use its own uninstall script")
 	}
 	return nil
 }
+
+// isStock also goes by the process's name: k3s sets that whatever its file is called, such as k3s-arm64.
+func (p process) isStock() bool { return isStock(p.args()) || isStock([]string{p.name}) }
 
 // isStock reports whether a command line is that of a k3s or RKE2 agent or server.
 func isStock(args []string) bool {

@@ -47,7 +47,11 @@ func readRecord(agentDir string) (*Record, error) {
 	record, err := statefile.Read[Record](recordFile(agentDir), recordVersion)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
-	} else if err != nil {
+	}
+	if err == nil && (!filepath.IsAbs(record.Runtime.AgentDir) || !filepath.IsAbs(record.KubeletDir)) {
+		err = fmt.Errorf("%s does not name the node's directories", recordFile(agentDir))
+	}
+	if err != nil {
 		return nil, fmt.Errorf("%w; start the agent once, which writes it anew", err)
 	}
 	return &record, nil
@@ -57,6 +61,15 @@ func readRecord(agentDir string) (*Record, error) {
 func LastDataDir() string {
 	dir, _ := statefile.Read[string](lastDataDirFile, recordVersion) // the settings then decide
 	return dir
+}
+
+// hostOwner returns the data directory whose node has the host's pods and network, or "".
+// A record in a copy of a data directory still names the original.
+func hostOwner(lastDataDir string, record *Record) string {
+	if lastDataDir == "" && record != nil {
+		return filepath.Dir(record.Runtime.AgentDir)
+	}
+	return lastDataDir
 }
 
 func (r Record) ownsContainerd() bool { return !r.Runtime.Docker && r.Runtime.Endpoint == "" }

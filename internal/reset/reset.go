@@ -60,7 +60,7 @@ func NewPlan(ctx context.Context, options Options) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	if last := LastDataDir(); last != "" && resolved(last) != resolved(p.DataDir) {
+	if last := hostOwner(LastDataDir(), record); last != "" && resolved(last) != resolved(p.DataDir) {
 		p.NodePasswordFile = ""
 		p.note(fmt.Sprintf("This machine's service, pods, network and node password belong to the node in %s, and are left alone.", last))
 	} else if err := p.planServices(ctx); err != nil {
@@ -135,6 +135,9 @@ func (p *Plan) String() string {
 // Run takes the steps in order, and ends at the first that fails.
 func (p *Plan) Run(ctx context.Context) error {
 	defer p.unlock()
+	if err := refuseStock(); err != nil { // one may have started while the question was open
+		return err
+	}
 	for i, step := range p.steps {
 		err := ctx.Err()
 		if err == nil {

@@ -6,6 +6,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/k3join/k3join/internal/statefile"
+	"github.com/k3join/k3join/pkg/cri"
 )
 
 func TestIsStock(t *testing.T) {
@@ -16,6 +19,30 @@ func TestIsStock(t *testing.T) {
 		if got := isStock(strings.Fields(line)); got != want {
 			t.Errorf("%q: got %v", line, got)
 		}
+	}
+}
+
+func TestARenamedStockProgramIsFound(t *testing.T) {
+	if !(process{name: "k3s-agent"}).isStock() || (process{name: "k3s"}).isStock() {
+		t.Error("only the name of an agent or server must count")
+	}
+}
+
+func TestAnEmptyRecordIsRefused(t *testing.T) {
+	dir := t.TempDir()
+	if err := statefile.Write(recordFile(dir), recordVersion, Record{}); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := readRecord(dir); err == nil || !strings.Contains(err.Error(), recordFile(dir)) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestACopiedRecordNamesTheOriginal(t *testing.T) {
+	record := &Record{Runtime: cri.Config{AgentDir: "/original/agent"}}
+	got := []string{hostOwner("", record), hostOwner("/last", record), hostOwner("", nil)}
+	if !slices.Equal(got, []string{"/original", "/last", ""}) {
+		t.Errorf("got %q", got)
 	}
 }
 

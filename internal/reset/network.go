@@ -13,6 +13,15 @@ import (
 	"github.com/k3join/k3join/internal/podnet"
 )
 
+// kubeChains start the names of the chains of kube-proxy and the kubelet. "KUBE-" alone would
+// also take kube-router's, and any rule of the operator's that has it in a comment or log prefix.
+var kubeChains = []string{
+	"KUBE-SERVICES", "KUBE-EXTERNAL-SERVICES", "KUBE-NODEPORTS", "KUBE-POSTROUTING", "KUBE-FORWARD", "KUBE-MARK-", "KUBE-PROXY-",
+	"KUBE-SVC-", "KUBE-SVL-", "KUBE-EXT-", "KUBE-FW-", "KUBE-SEP-",
+	"KUBE-NODE-PORT", "KUBE-LOAD-BALANCER", "KUBE-SOURCE-RANGES-FIREWALL", "KUBE-IPVS-",
+	"KUBE-FIREWALL", "KUBE-KUBELET-CANARY", "KUBE-IPTABLES-HINT",
+}
+
 func (r Record) removeNetwork(ctx context.Context) error {
 	// Package podnet looks there for iptables, which must be the one that made the rules.
 	defer os.Setenv("PATH", os.Getenv("PATH"))
@@ -35,9 +44,9 @@ func removeChains(ctx context.Context, tables iptables.Tables) error {
 		return nil // the host lacks the programs or the family, so the node has made no rules with them
 	}
 	return errors.Join(err,
-		tables.Purge(ctx, "nat", append(hostPortChains(hostPorts), "KUBE-")...),
-		tables.Purge(ctx, "filter", "KUBE-"),
-		tables.Purge(ctx, "mangle", "KUBE-"),
+		tables.Purge(ctx, "nat", append(hostPortChains(hostPorts), kubeChains...)...),
+		tables.Purge(ctx, "filter", kubeChains...),
+		tables.Purge(ctx, "mangle", kubeChains...),
 	)
 }
 

@@ -2,17 +2,15 @@ package containerd
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strconv"
 	"time"
 
-	"github.com/k3join/k3join/internal/atomicfile"
 	"github.com/k3join/k3join/internal/child"
+	"github.com/k3join/k3join/internal/statefile"
 	"github.com/k3join/k3join/pkg/cri/internal/filestamp"
 	"github.com/k3join/k3join/pkg/fault"
 )
@@ -34,7 +32,6 @@ func (r release) atLeast(major, minor int) bool {
 
 // knownRelease spares each start a run of containerd --version.
 type knownRelease struct {
-	Format  int             `json:"format"`
 	Binary  filestamp.Stamp `json:"binary"`
 	Release release         `json:"release"`
 }
@@ -46,9 +43,7 @@ func (s Settings) findRelease(ctx context.Context) (knownRelease, error) {
 	if err != nil {
 		return knownRelease{}, fault.New(fault.BadRuntime, "containerd", err, "install it again")
 	}
-	var known knownRelease
-	saved, err := os.ReadFile(s.releaseFile())
-	if err == nil && json.Unmarshal(saved, &known) == nil && known.Format == versionFormat && known.Binary == stamp {
+	if known, err := statefile.Read[knownRelease](s.releaseFile(), versionFormat); err == nil && known.Binary == stamp {
 		return known, nil
 	}
 	found, err := askRelease(ctx, s.Binary)
@@ -56,15 +51,11 @@ func (s Settings) findRelease(ctx context.Context) (knownRelease, error) {
 		return knownRelease{}, fault.New(fault.BadRuntime, "containerd", fmt.Errorf("%s --version: %w", s.Binary, err),
 			"install containerd 1.6 or later, built for this machine")
 	}
-	return knownRelease{Format: versionFormat, Binary: stamp, Release: found}, nil
+	return knownRelease{Binary: stamp, Release: found}, nil
 }
 
 func (s Settings) rememberRelease(known knownRelease) error {
-	text, err := json.Marshal(known)
-	if err != nil {
-		return err
-	}
-	return atomicfile.Write(s.releaseFile(), text, 0o600)
+	return statefile.Write(s.releaseFile(), versionFormat, known)
 }
 
 func askRelease(ctx context.Context, binary string) (release, error) {

@@ -23,6 +23,7 @@ import (
 	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/k3join/k3join/internal/statefile"
 	"github.com/k3join/k3join/pkg/cri/internal/filestamp"
 )
 
@@ -107,7 +108,7 @@ func (f *Folder) load(ctx context.Context, found contents) (missing []string, er
 
 // importAll returns the images of all the archives, in their order.
 func (f *Folder) importAll(ctx context.Context, archives []string, present catalog) ([]image, error) {
-	earlier := loadOutcomes(f.RecordFile)
+	earlier, _ := statefile.Read[map[string]outcome](f.RecordFile, recordVersion) // a lost record only costs an import
 	results := make([]outcome, len(archives))
 	var imports errgroup.Group
 	imports.SetLimit(min(maxParallel, runtime.GOMAXPROCS(0)))
@@ -124,7 +125,7 @@ func (f *Folder) importAll(ctx context.Context, archives []string, present catal
 		images, outcomes[path] = append(images, results[i].Images...), results[i]
 	}
 	if len(outcomes)+len(earlier) > 0 {
-		if err := saveOutcomes(f.RecordFile, outcomes); err != nil {
+		if err := statefile.Write(f.RecordFile, recordVersion, outcomes); err != nil {
 			f.Log.Warnf("images: the archives will be imported again at the next start: %v", err)
 		}
 	}

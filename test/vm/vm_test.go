@@ -28,7 +28,7 @@ const (
 
 // vendorData is the lab's share of the set-up: the images that a registry would have, and no work for packages that the disk lacks.
 const vendorData = `#cloud-config
-locale: false
+locale: "false"
 bootcmd:
   - curl -sSf --create-dirs -o /var/lib/rancher/k3s/agent/images/lab.tar %s/images.tar
 `

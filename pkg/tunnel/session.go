@@ -118,7 +118,8 @@ func (s *session) ping(ctx context.Context) {
 	}
 }
 
-// recovered reports whether a session that fell silent has been heard from again.
+// recovered reports whether a session that fell silent works again in both directions.
+// It may hear the server while its own data still waits for a retransmission that TCP has put off for many seconds.
 func (s *session) recovered() bool {
 	if s == nil {
 		return false
@@ -127,7 +128,7 @@ func (s *session) recovered() bool {
 	case <-s.done:
 		return false
 	default:
-		return s.conn.lastHeard().After(s.givenUp) && time.Since(s.conn.lastHeard()) < maxSilence
+		return s.conn.lastHeard().After(s.givenUp) && time.Since(s.conn.lastHeard()) < maxSilence && s.conn.tcpInfo().Retransmits == 0
 	}
 }
 

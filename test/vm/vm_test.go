@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -97,6 +98,8 @@ func boot(t *testing.T, image string, tap lab.Tap, seed map[string]string) (cons
 		"-netdev", "tap,id=lan,fd=3", "-device", "virtio-net-pci,netdev=lan,romfile=", "-device", "virtio-rng-pci")
 	qemu.ExtraFiles, qemu.Stderr = []*os.File{tap.File}, os.Stderr
 	qemu.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	// The kernel sends that when the forking thread ends, and the lab throws threads away.
+	runtime.LockOSThread()
 	mirror.Must(t, qemu.Start())
 	t.Cleanup(func() {
 		powerOff()

@@ -19,6 +19,7 @@ import (
 	"github.com/k3join/k3join/internal/node"
 	"github.com/k3join/k3join/internal/notify"
 	"github.com/k3join/k3join/internal/podnet"
+	"github.com/k3join/k3join/internal/reset"
 	"github.com/k3join/k3join/pkg/executor"
 	"github.com/k3join/k3join/pkg/fault"
 	"github.com/k3join/k3join/pkg/join"
@@ -75,6 +76,9 @@ func New(cfg *config.Config, log logrus.FieldLogger) (_ *Agent, err error) {
 	}
 	if os.Geteuid() != 0 {
 		return nil, fault.New(fault.UnfitHost, "privileges", errors.New("a node must be run by root"), "use sudo, or `k3join enroll` to fetch only its credentials")
+	}
+	if err := reset.RefuseStock("agent"); err != nil {
+		return nil, err
 	}
 	if a.cgroups, err = host.ReadCgroups(); err != nil {
 		return nil, err

@@ -61,15 +61,15 @@ func (a *Agent) startKubelet(context.Context) error {
 	})
 }
 
-// startKubeProxy waits for the Node, from which kube-proxy takes its address
-// family, and on a first join for the server's last word on whether there should be one.
+// startKubeProxy waits for the kubelet's report, since kube-proxy takes the node's addresses
+// from it and would only compete with its start, and on a first join for the server's last word on whether there should be one.
 func (a *Agent) startKubeProxy(context.Context) error {
 	_, started := a.applied["kube-proxy"]
 	switch {
 	case a.state.Config.DisableKubeProxy:
 		a.drop("kube-proxy")
 		return nil
-	case !started && (a.node.State().Node == nil || a.firstJoin && !a.syncer.snapshot().finalConfig):
+	case !started && (!a.node.Reported() || a.firstJoin && !a.syncer.snapshot().finalConfig):
 		return nil
 	}
 	process, searchPath := a.process("kube-proxy", "", a.kubeletSettings().ProxyArgs()), a.cfg.SearchPath()

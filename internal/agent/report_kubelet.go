@@ -17,7 +17,7 @@ import (
 // of this start runs, and that its version suits the server. It only reports.
 func (a *Agent) verifyKubelet() {
 	node := a.node.State().Node
-	if !a.kubeletLaunched.Load() || node == nil || node.Status.NodeInfo.BootID != a.node.BootID {
+	if !a.kubeletLaunched.Load() || node == nil || !a.node.Reported() {
 		return
 	}
 	a.keep("", executor.Component{

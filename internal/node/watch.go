@@ -89,6 +89,12 @@ func (w *Watcher) Ready() error {
 	return errors.New("node: the kubelet has not reported yet")
 }
 
+// Reported reports whether a kubelet of this boot has written the Node's status.
+func (w *Watcher) Reported() bool {
+	node := w.State().Node
+	return node != nil && w.isOurs(node)
+}
+
 func (w *Watcher) isOurs(node *corev1.Node) bool { return node.Status.NodeInfo.BootID == w.BootID }
 
 func (w *Watcher) update(change func(*State)) {

@@ -19,9 +19,10 @@ import (
 // agentGrace lets an agent stop each of its children in turn.
 const agentGrace = 30 * time.Second
 
-func refuseStock() error {
+// RefuseStock fails the step if k3s or RKE2 runs on this host.
+func RefuseStock(step string) error {
 	if stock := findProcesses(func(p process) bool { return p.isStock() && p.onThisHost() }); len(stock) > 0 {
-		return fault.New(fault.BadInput, "reset", fmt.Errorf("%s is running, and its pods, network and files are the same ones", stock[0]),
+		return fault.New(fault.BadInput, step, fmt.Errorf("%s is running, and its pods, network and files are the same ones", stock[0]),
 			"stop its service first, or use its own uninstall script")
 	}
 	return nil

@@ -52,7 +52,7 @@ func NewPlan(ctx context.Context, options Options) (*Plan, error) {
 	if os.Geteuid() != 0 {
 		return nil, fault.New(fault.UnfitHost, "privileges", errors.New("a reset must be run by root"), "use sudo")
 	}
-	if err := refuseStock(); err != nil {
+	if err := RefuseStock("reset"); err != nil {
 		return nil, err
 	}
 	p := &Plan{Options: options, agentDir: filepath.Join(options.DataDir, "agent")}
@@ -135,7 +135,7 @@ func (p *Plan) String() string {
 // Run takes the steps in order, and ends at the first that fails.
 func (p *Plan) Run(ctx context.Context) error {
 	defer p.unlock()
-	if err := refuseStock(); err != nil { // one may have started while the question was open
+	if err := RefuseStock("reset"); err != nil { // one may have started while the question was open
 		return err
 	}
 	for i, step := range p.steps {

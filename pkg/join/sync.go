@@ -73,13 +73,13 @@ func (s *Session) enrol(ctx context.Context, ips []netip.Addr) error {
 	group, ctx := errgroup.WithContext(ctx)
 	signed := make(chan struct{})
 	group.Go(func() error {
-		err := s.client.renew(ctx, holder, Kubelet, node)
-		if err == nil {
-			close(signed)
+		if err := s.client.renew(ctx, holder, Kubelet, node); err != nil {
+			return err
 		}
-		return err
+		close(signed)
+		// Side by side, the two would race to record the node password, and the loser costs one more scrypt.
+		return s.client.renew(ctx, holder, KubeletServing, node)
 	})
-	group.Go(func() error { return s.client.renew(ctx, holder, KubeletServing, node) })
 	group.Go(func() (err error) {
 		rest := holder
 		if s.token.BootstrapID == "" { // a bootstrap token is as cheap as a certificate

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"time"
 
@@ -16,6 +17,8 @@ import (
 // eventDriven is the delay between the calls of a prober that itself waits for an event.
 const eventDriven = 10 * time.Millisecond
 
+const statusTimeout = 10 * time.Second
+
 // startPodNetwork puts back the saved network and policies before the kubelet can start a pod.
 func (a *Agent) startPodNetwork(ctx context.Context) error {
 	cfg, cluster := a.cfg, a.state.Config
@@ -23,11 +26,14 @@ func (a *Agent) startPodNetwork(ctx context.Context) error {
 		NodeName: a.name, AgentDir: cfg.AgentDir(), RunDir: config.RunDir, SearchPath: cfg.SearchPath(),
 		Backend: cluster.FlannelBackend, ClusterCIDRs: cluster.ClusterCIDRs, ServiceCIDRs: cluster.ServiceCIDRs,
 		IPv6Masq: cluster.FlannelIPv6Masq, UseExternalIP: cluster.FlannelExternalIP, Policy: !cluster.DisableNPC,
-		NodeIPs: a.ips, ExternalIPs: cfg.ExternalIPs, Iface: cfg.FlannelIface, FlannelConf: cfg.FlannelConf, CNIConf: cfg.FlannelCNIConf,
+		ExternalIPs: cfg.ExternalIPs, Iface: cfg.FlannelIface, FlannelConf: cfg.FlannelConf, CNIConf: cfg.FlannelCNIConf,
 	}
 	err := a.ensure("pod network", fmt.Sprint(settings, a.applied["runtime"]), func() error {
 		settings.Client, settings.NodeClient = a.links.asController, a.links.asKubelet
 		settings.RemoveSandboxes, settings.Wake, settings.Log = a.runtime.removeNetworkedSandboxes, &a.wake, a.log
+		if cfg.RuntimeEndpoint != "" && !cfg.Docker {
+			settings.RuntimePluginDirs = a.runtime.pluginDirs
+		}
 		network, err := podnet.New(settings)
 		if err != nil {
 			return err
@@ -50,14 +56,34 @@ func (a *Agent) startPodNetwork(ctx context.Context) error {
 	return err
 }
 
-// removeNetworkedSandboxes has the kubelet make anew every pod that has an address from the pod CIDR.
-func (r *runtime) removeNetworkedSandboxes(ctx context.Context) error {
+// dial waits until the runtime has been validated.
+func (r *runtime) dial(ctx context.Context) (*cri.Client, error) {
 	select {
 	case <-r.validated:
+		return cri.Dial(r.Info().Endpoint)
 	case <-ctx.Done():
-		return ctx.Err()
+		return nil, ctx.Err()
 	}
-	client, err := cri.Dial(r.Info().Endpoint)
+}
+
+// pluginDirs returns the directories of CNI plugins that containerd shows in a verbose status.
+func (r *runtime) pluginDirs(ctx context.Context) ([]string, error) {
+	client, err := r.dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
+	defer cancel()
+	status, err := client.Status(ctx, &runtimeapi.StatusRequest{Verbose: true})
+	var shown struct{ PluginDirs []string }
+	_ = json.Unmarshal([]byte(status.GetInfo()["cniconfig"]), &shown) // other runtimes do not tell
+	return shown.PluginDirs, err
+}
+
+// removeNetworkedSandboxes has the kubelet make anew every pod that has an address from the pod CIDR.
+func (r *runtime) removeNetworkedSandboxes(ctx context.Context) error {
+	client, err := r.dial(ctx)
 	if err != nil {
 		return err
 	}

@@ -43,6 +43,9 @@ func (c *checker) modules() Result {
 	if module := map[string]string{"vxlan": "vxlan", "wireguard-native": "wireguard"}[c.cluster().FlannelBackend]; module != "" {
 		needed = append(needed, module)
 	}
+	if !c.cluster().DisableNPC {
+		needed = append(needed, "nf_tables", "nft_ct", "nft_fib_inet")
+	}
 	if _, err := os.Stat("/proc/modules"); err != nil {
 		return skipped("modules", "this kernel loads none, so it must have these built in: "+strings.Join(needed, ", "))
 	}

@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"slices"
 
 	"github.com/k3join/k3join/internal/atomicfile"
 	"github.com/k3join/k3join/internal/flannel"
+	"github.com/k3join/k3join/internal/policy"
 	"github.com/k3join/k3join/internal/textfile"
 	"github.com/k3join/k3join/pkg/fault"
 )
@@ -123,7 +125,7 @@ func (n *Network) writeCNI(subnet flannel.Subnet) error {
 	if err := n.linkPlugins(slices.Concat(standardPlugins, list.types)); err != nil {
 		return err
 	}
-	steps, err := n.policySteps(subnet)
+	steps, err := n.policySteps()
 	if err != nil {
 		return err
 	}
@@ -134,7 +136,20 @@ func (n *Network) writeCNI(subnet flannel.Subnet) error {
 	if err := atomicfile.Write(subnetEnvPath, subnetEnv(subnet), 0o644); err != nil {
 		return err
 	}
+	n.warnOfEarlierFiles()
 	return atomicfile.Write(filepath.Join(cniDir(n.config.AgentDir), cniFile), text, 0o644)
+}
+
+// warnOfEarlierFiles leaves them in place: one may be that of Multus, which calls ours.
+func (n *Network) warnOfEarlierFiles() {
+	dir := cniDir(n.config.AgentDir)
+	entries, _ := os.ReadDir(dir) // the write that follows reports a bad directory
+	for _, entry := range entries {
+		if name := entry.Name(); n.enforcer != nil && name < cniFile && slices.Contains([]string{".conf", ".conflist", ".json"}, filepath.Ext(name)) {
+			n.config.Log.Warnf("the runtime takes %s before %s, so new pods are open at first unless it leads to the %s step; remove it if it does not",
+				filepath.Join(dir, name), cniFile, policy.StepName)
+		}
+	}
 }
 
 func (n *Network) linkPlugins(names []string) error {
@@ -144,7 +159,7 @@ func (n *Network) linkPlugins(names []string) error {
 		return err
 	}
 	for _, path := range paths {
-		if err := link(n.config.AgentDir, filepath.Base(path), path); err != nil {
+		if err := link(filepath.Join(linkDir(n.config.AgentDir), filepath.Base(path)), path); err != nil {
 			return err
 		}
 	}

@@ -55,13 +55,12 @@ func isPlugin(path string) bool {
 	return err == nil && (filepath.Base(path) != "bridge" || isPlugin(filepath.Join(filepath.Dir(path), "host-local")))
 }
 
-// link makes name in the link directory lead to target, with no moment in which it is missing.
-func link(agentDir, name, target string) error {
+// link makes path lead to target, with no moment in which it is missing.
+func link(path, target string) error {
 	target, err := filepath.Abs(target)
 	if err != nil {
 		return err
 	}
-	path := filepath.Join(linkDir(agentDir), name)
 	if current, _ := os.Readlink(path); current == target {
 		return nil
 	}

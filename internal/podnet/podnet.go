@@ -38,7 +38,7 @@ type Config struct {
 	Backend  string // the server's flannel backend
 
 	ClusterCIDRs, ServiceCIDRs []netip.Prefix
-	NodeIPs, ExternalIPs       []netip.Addr
+	ExternalIPs                []netip.Addr
 
 	IPv6Masq, UseExternalIP bool
 	Policy                  bool // enforce NetworkPolicy
@@ -50,8 +50,11 @@ type Config struct {
 	NodeClient *kube.Client // the kubelet identity
 	// RemoveSandboxes removes every sandbox on the pod network.
 	RemoveSandboxes func(context.Context) error
-	Wake            *notify.Signal // fires on link and address events
-	Log             logrus.FieldLogger
+	// RuntimePluginDirs is nil unless the runtime is the operator's, which knows nothing of CNIDirs.
+	// It returns where that runtime looks for CNI plugins, or nothing if it does not tell.
+	RuntimePluginDirs func(context.Context) ([]string, error)
+	Wake              *notify.Signal // fires on link and address events
+	Log               logrus.FieldLogger
 }
 
 // Network is the node's pod network.
@@ -61,6 +64,7 @@ type Network struct {
 	customCNI *confList        // nil without --flannel-cni-conf
 	enforcer  *policy.Enforcer // nil without Policy
 	restored  atomic.Bool
+	offered   bool // the operator's runtime can find the policy step; only publish uses it
 	// changed fires on news from flannel or the policy enforcer, and when the fields below change.
 	changed notify.Signal
 
@@ -73,7 +77,9 @@ type Network struct {
 func New(config Config) (*Network, error) {
 	n := &Network{config: config}
 	if config.Policy {
-		n.enforcer = policy.New(policy.Config{Node: config.policyNode(), Client: config.Client, Log: config.Log, Changed: &n.changed})
+		n.enforcer = policy.New(policy.Config{
+			Node: config.policyNode(), HasStep: config.Backend != BackendNone, Client: config.Client, Log: config.Log, Changed: &n.changed,
+		})
 	}
 	if config.Backend == BackendNone {
 		return n, nil

@@ -1,11 +1,14 @@
 package podnet
 
 import (
+	"context"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/sirupsen/logrus/hooks/test"
 
 	"github.com/k3join/k3join/pkg/fault"
 	"github.com/k3join/k3join/test/ownnet"
@@ -149,7 +152,7 @@ func TestHandBackAndRemove(t *testing.T) {
 	r.await(peerRoutes, "192.0.2.2")
 	r.await("ip6tables -t nat -S", "MASQUERADE")
 
-	r.must(Remove(r.config.AgentDir))
+	r.must(Remove(r.config.AgentDir, r.config.SearchPath))
 	if after := ownnet.Sh(t, host); after != before {
 		t.Errorf("the host has\n%s\nand had\n%s", after, before)
 	}
@@ -231,4 +234,47 @@ func TestPeerThatLeftWhileTheAgentWasDown(t *testing.T) {
 	r.start(node("here", 1))
 	r.await(peerRoutes, "")
 	r.await("ip route | grep -c 192.0.2.9", "2")
+}
+
+func TestOperatorsRuntimeFindsTheStep(t *testing.T) {
+	r := newRig(t, "vxlan")
+	dir, alias := filepath.Join(t.TempDir(), "bin"), filepath.Join(t.TempDir(), "alias")
+	r.config.RuntimePluginDirs = func(context.Context) ([]string, error) { return []string{dir}, nil }
+	n, stop := r.start(node("here", 1))
+	r.awaitPatch("VtepMAC")
+	if err := n.Ready(t.Context()); fault.CauseOf(err) != fault.BadRuntime {
+		t.Errorf("Ready must say that there is no place for the step, got %v", err)
+	}
+	r.await("ls "+cniDir(r.config.AgentDir), "")
+	r.must(os.Mkdir(dir, 0o700))
+	r.await("cat "+r.cniPath(), "k3join-policy")
+	stop()
+
+	r.must(os.Symlink(linkDir(r.config.AgentDir), alias))
+	r.must(offerIn(alias, stepPath(r.config.AgentDir)))
+	ownnet.Sh(t, "test -x "+dir+"/k3join-policy")
+	r.must(HandBack(r.config.AgentDir))
+	r.await("ls "+dir, "")
+}
+
+func TestEarlierCNIFileIsNamed(t *testing.T) {
+	r := newRig(t, "vxlan")
+	log, logged := test.NewNullLogger()
+	r.config.Log = log
+	for _, name := range []string{"05-mine.conf", "05-notes.txt", "99-loopback.conf"} {
+		r.write(filepath.Join(cniDir(r.config.AgentDir), name), "{}")
+	}
+	r.restore().warnOfEarlierFiles()
+	if len(logged.Entries) != 1 || !strings.Contains(logged.LastEntry().Message, "05-mine.conf") {
+		t.Errorf("got %v", logged.Entries)
+	}
+}
+
+func TestLinkLocalTrafficIsFilteredInAnIPv4Cluster(t *testing.T) {
+	const sysctl = "/proc/sys/net/bridge/bridge-nf-call-ip6tables"
+	r := newRig(t, "vxlan")
+	r.config.ClusterCIDRs = r.config.ClusterCIDRs[:1]
+	ownnet.Sh(t, "echo 0 >"+sysctl)
+	r.start(node("here", 1))
+	r.await("cat "+sysctl, "1")
 }

@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/k3join/k3join/internal/flannel"
 	"github.com/k3join/k3join/internal/policy"
 	"github.com/k3join/k3join/internal/retry"
 )
@@ -25,20 +24,14 @@ func (c Config) policyNode() policy.Node {
 }
 
 // policySteps readies the host for the step that the CNI file needs if policies are enforced, and returns it.
-func (n *Network) policySteps(subnet flannel.Subnet) ([]json.RawMessage, error) {
+func (n *Network) policySteps() ([]json.RawMessage, error) {
 	if n.enforcer == nil {
 		return nil, nil
 	}
-	for _, podCIDR := range subnet.PodCIDRs {
-		if err := policy.FilterBridges(podCIDR.Addr().Is6()); err != nil {
-			return nil, err
-		}
-	}
-	self, err := os.Executable()
-	if err != nil {
+	if err := policy.FilterBridges(); err != nil {
 		return nil, err
 	}
-	if err := link(n.config.AgentDir, policy.StepName, self); err != nil {
+	if err := linkStep(n.config.AgentDir); err != nil {
 		return nil, err
 	}
 	step, err := n.config.policyNode().Step()

@@ -19,8 +19,12 @@ func subnetPath(agentDir string) string { return filepath.Join(stateDir(agentDir
 
 // publish hands flannel's subnet to the runtime, once there is one and pods on it would be protected.
 func (n *Network) publish(ctx context.Context) error {
-	subnet, waiting := n.flannel.Subnet()
 	published, failure := n.current()
+	if err := n.offerStep(ctx); err != nil {
+		n.record(published, err)
+		return err
+	}
+	subnet, waiting := n.flannel.Subnet()
 	if waiting != nil || n.protected() != nil || failure == nil && reflect.DeepEqual(published, &subnet) {
 		return nil // Ready reports the wait, and its end calls publish again
 	}

@@ -61,18 +61,18 @@ func noteForStock(agentDir string) error {
 }
 
 func stopServing(agentDir string) error {
-	return errors.Join(withdraw(agentDir, cniFile), policy.Remove(stateDir(agentDir)))
+	return errors.Join(withdraw(agentDir, cniFile), withdrawStep(agentDir), policy.Remove(stateDir(agentDir)))
 }
 
 // Remove takes the whole pod network apart. Call it when no pod is left; it can be called again.
-func Remove(agentDir string) error {
+// searchPath must lead to the iptables that made the rules.
+func Remove(agentDir string, searchPath []string) error {
 	if err := stopServing(agentDir); err != nil {
 		return err
 	}
 	// Without a saved subnet, the links and rules on this host are those of another network.
 	if _, err := os.Stat(subnetPath(agentDir)); err == nil {
 		subnet, _ := loadSubnet(agentDir) // a damaged file only leaves host-gw's routes behind
-		searchPath := append(filepath.SplitList(os.Getenv("PATH")), "/usr/sbin", "/sbin")
 		err := errors.Join(
 			flannel.Remove(context.Background(), subnet.ClusterCIDRs, searchPath),
 			removeBridge(),

@@ -61,7 +61,7 @@ func newRig(t *testing.T, backend string) *rig {
 		},
 	}
 	t.Cleanup(func() {
-		r.must(Remove(r.config.AgentDir))
+		r.must(Remove(r.config.AgentDir, r.config.SearchPath))
 		ownnet.Sh(t, "ip link del eth0; nft flush ruleset")
 	})
 	return r

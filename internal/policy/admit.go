@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -52,7 +53,19 @@ func (n Node) admitAlone(s *sandbox) error {
 	if !c.covers(s) {
 		return errors.New("k3join is not running and has not seen this pod, so its policies are unknown")
 	}
-	return n.enforce(c)
+	enforced, err := n.enforce(c)
+	if err != nil {
+		return err
+	}
+	return s.requireAmong(enforced)
+}
+
+// requireAmong fails if the rules were made without the sandbox's record.
+func (s *sandbox) requireAmong(enforced []*sandbox) error {
+	if slices.ContainsFunc(enforced, func(other *sandbox) bool { return other.Netns == s.Netns && slices.Equal(other.Pod.Addrs, s.Pod.Addrs) }) {
+		return nil
+	}
+	return fmt.Errorf("k3join cannot see this pod's record or its network namespace %s, so no policy would cover it; give k3join the same /run and /proc as the runtime", s.Netns)
 }
 
 // covers is false for a pod that the kubelet has from the API and c has not: c is then behind, and may lack the pod's policies too.
@@ -122,7 +135,7 @@ func (e *Enforcer) admit(ctx context.Context, s *sandbox) error {
 	for {
 		synced := e.synced.Next()
 		if e.lastCluster().covers(s) {
-			return e.sync()
+			return e.syncFor(s)
 		}
 		select {
 		case <-synced:
@@ -130,4 +143,32 @@ func (e *Enforcer) admit(ctx context.Context, s *sandbox) error {
 			return errors.New("k3join has not seen this pod on the server yet, so its policies are unknown; see `k3join status`")
 		}
 	}
+}
+
+func (e *Enforcer) syncFor(s *sandbox) error {
+	if err := e.sync(); err != nil {
+		return err
+	}
+	e.syncing.Lock()
+	defer e.syncing.Unlock()
+	return s.requireAmong(e.enforced)
+}
+
+// warnOfBypass names each pod that has got its address without the CNI step.
+// One that had it when first seen may be a stock agent's, and one that ends at once has no record by then.
+func (e *Enforcer) warnOfBypass(c *cluster, sandboxes []*sandbox) {
+	own, recorded := &cluster{Pods: c.localPods()}, map[*pod]bool{}
+	for _, s := range sandboxes {
+		recorded[own.find(s)] = true
+	}
+	starting := map[string]bool{}
+	for _, p := range own.Pods {
+		hadRecord, wasStarting := e.starting[p.UID]
+		if hadRecord = hadRecord || recorded[p]; len(p.Addrs) == 0 {
+			starting[p.UID] = hadRecord
+		} else if wasStarting && !hadRecord {
+			e.config.Log.Warnf("the pod %s/%s started without the %s step, so it was open until now; have the runtime use k3join's CNI file", p.Namespace, p.Name, StepName)
+		}
+	}
+	e.starting = starting
 }

@@ -34,6 +34,8 @@ type Config struct {
 	Node
 	Client *kube.Client // the controller identity
 	Log    logrus.FieldLogger
+	// HasStep says that every new pod is meant to pass the CNI step.
+	HasStep bool
 	// Changed is fired when Ready or Current has another answer.
 	Changed *notify.Signal
 }
@@ -47,8 +49,10 @@ type Enforcer struct {
 	// saveNow fires when relevant must not wait for routineSaveDelay.
 	saveNow notify.Signal
 
-	syncing sync.Mutex // is held while the rules are compiled and applied, and guards applied
-	applied *ruleSet   // nil if what the kernel has is not known
+	syncing  sync.Mutex      // is held while the rules are compiled and applied, and guards the next three
+	applied  *ruleSet        // nil if what the kernel has is not known
+	enforced []*sandbox      // those that the rules cover
+	starting map[string]bool // by UID, whether a pod that has no address in the API has had a record
 
 	mu       sync.Mutex // guards the rest
 	cluster  *cluster   // the saved one until the API has been listed; nil on a first join
@@ -59,7 +63,7 @@ type Enforcer struct {
 // New returns an Enforcer and changes nothing.
 func New(config Config) *Enforcer { return &Enforcer{config: config} }
 
-// Restore puts the saved policies in force unless rules already are, as after
+// Restore puts the saved policies in force unless the latest rules still are, as after
 // a restart. With none saved it only proves that the kernel can enforce them.
 func (e *Enforcer) Restore() error {
 	saved, err := e.config.loadCluster()
@@ -72,7 +76,7 @@ func (e *Enforcer) Restore() error {
 }
 
 func (e *Enforcer) restore(saved *cluster) error {
-	if inForce() {
+	if e.config.inForce() {
 		return nil
 	}
 	lock, err := e.config.lock()
@@ -83,7 +87,8 @@ func (e *Enforcer) restore(saved *cluster) error {
 	if saved == nil {
 		saved = &cluster{}
 	}
-	return e.config.enforce(saved)
+	_, err = e.config.enforce(saved)
+	return err
 }
 
 // Ready returns nil if a pod that started now would be covered, and else why not.
@@ -205,32 +210,44 @@ func (e *Enforcer) update(c *cluster) (relevant *cluster, err error) {
 	if err != nil {
 		return nil, err
 	}
+	if e.config.HasStep {
+		e.warnOfBypass(c, sandboxes)
+	}
 	began := time.Now()
 	rules, relevant := compile(c, sandboxes)
 	if e.applied != nil && rules.equal(*e.applied) {
+		e.enforced = sandboxes
 		return relevant, nil
 	}
 	e.applied = nil
-	if err := apply(rules, e.config.ServiceCIDRs); err != nil {
+	if err := e.config.apply(rules); err != nil {
 		return nil, err
 	}
-	e.applied = &rules
+	e.applied, e.enforced = &rules, sandboxes
 	e.config.Log.Debugf("NetworkPolicy rules replaced in %s", time.Since(began).Round(100*time.Microsecond))
 	return relevant, nil
 }
 
-// guard puts the rules back when another program has removed them.
+// guard puts the rules back when another program has removed or replaced them.
 func (e *Enforcer) guard(ctx context.Context) error {
 	return watchCommits(ctx, func() {
-		if inForce() {
+		if e.checkApplied() {
 			return
 		}
-		e.config.Log.Warnf("the nftables table inet %s is gone or empty, as after a firewall's reload, so it is written again", tableName)
-		e.syncing.Lock()
-		e.applied = nil
-		e.syncing.Unlock()
+		e.config.Log.Warnf("the nftables table inet %s is gone or stale, as after a firewall's reload, so it is written again", tableName)
 		e.retry(ctx, func(context.Context) error { return e.sync() })
 	})
+}
+
+// checkApplied reports whether the rules are in force, and else has the next sync write them.
+func (e *Enforcer) checkApplied() bool {
+	e.syncing.Lock()
+	defer e.syncing.Unlock()
+	intact := e.config.inForce()
+	if !intact {
+		e.applied = nil
+	}
+	return intact
 }
 
 // sameEssentials reports whether two clusters have the same policies and the same pods on this node.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"strings"
 
@@ -42,18 +43,23 @@ func watchCommits(ctx context.Context, check func()) error {
 	return fmt.Errorf("following changes to nftables: %w", err)
 }
 
-// FilterBridges makes packets of one family between two pods of a bridge pass the rules.
-func FilterBridges(ipv6 bool) error {
-	path := "/proc/sys/net/bridge/bridge-nf-call-iptables"
-	if ipv6 {
-		path = "/proc/sys/net/bridge/bridge-nf-call-ip6tables"
+// FilterBridges makes packets between two pods of a bridge pass the rules.
+// That includes IPv6 in any cluster, since pods have link-local addresses.
+func FilterBridges() error {
+	err := switchOn("/proc/sys/net/bridge/bridge-nf-call-ip6tables")
+	if err == nil || errors.Is(err, fs.ErrNotExist) {
+		err = switchOn("/proc/sys/net/bridge/bridge-nf-call-iptables")
 	}
-	if value, _ := os.ReadFile(path); strings.TrimSpace(string(value)) == "1" {
-		return nil
-	}
-	if err := os.WriteFile(path, []byte("1"), 0o600); err != nil {
+	if err != nil {
 		return fault.New(fault.UnfitHost, "NetworkPolicy", fmt.Errorf("traffic between pods on this node cannot be filtered, so it takes no pods: %w", err),
 			"load the br_netfilter module, or start the servers with --disable-network-policy")
 	}
 	return nil
+}
+
+func switchOn(sysctl string) error {
+	if value, err := os.ReadFile(sysctl); err != nil || strings.TrimSpace(string(value)) == "1" {
+		return err
+	}
+	return os.WriteFile(sysctl, []byte("1"), 0o600)
 }

@@ -117,7 +117,7 @@ func checksum(data []byte) uint16 {
 func mustApply(t testing.TB, c *cluster, sandboxes []*sandbox) {
 	t.Helper()
 	rules, _ := compile(c, sandboxes)
-	if err := apply(rules, []netip.Prefix{netip.MustParsePrefix("10.43.0.0/16")}); err != nil {
+	if err := (Node{RunDir: t.TempDir(), ServiceCIDRs: []netip.Prefix{netip.MustParsePrefix("10.43.0.0/16")}}).apply(rules); err != nil {
 		t.Fatal(err)
 	}
 }
@@ -198,13 +198,14 @@ func TestReplacingRulesLeavesNoGap(t *testing.T) {
 		rules, _ := compile(c, nil)
 		return rules
 	}
-	if err := apply(version(0), nil); err != nil {
+	node := Node{RunDir: t.TempDir()}
+	if err := node.apply(version(0)); err != nil {
 		t.Fatal(err)
 	}
 	go func() {
 		var err error
 		for i := 1; i < 60 && err == nil; i++ {
-			err = apply(version(i), nil)
+			err = node.apply(version(i))
 		}
 		done <- err
 	}()
@@ -225,12 +226,18 @@ func TestReplacingRulesLeavesNoGap(t *testing.T) {
 
 func TestRulesReturnAfterAFlush(t *testing.T) {
 	r := newRouter(t)
+	mustApply(t, &cluster{}, nil)
+	stale := t.TempDir() + "/stale.nft"
+	ownnet.Sh(t, "nft list ruleset >"+stale)
 	e := restoredEnforcer(t, dbCluster(t))
+	if r.forwards(web("10.9.0.1", "10.0.0.1")) {
+		t.Fatal("stale rules passed for the saved policies")
+	}
 	ctx, cancel := context.WithCancel(t.Context())
 	stopped := make(chan error)
 	go func() { stopped <- e.guard(ctx) }()
 	defer func() { cancel(); <-stopped }()
-	for _, flush := range []string{"nft flush ruleset", "nft flush table inet k3join", "nft flush ruleset"} {
+	for _, flush := range []string{"nft flush ruleset", "nft flush table inet k3join", "(echo flush ruleset; cat " + stale + ") | nft -f -", "nft -f " + stale} {
 		synced := e.synced.Next()
 		ownnet.Sh(t, flush)
 		select {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
+	"github.com/google/nftables/userdata"
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 )
@@ -53,7 +54,9 @@ type transaction struct {
 	table *nftables.Table
 	// Sets are named by their content, so one that is present need not be sent again.
 	present, wanted map[string]bool
-	err             error
+	// stamp tells this version of the rules from every other. It is a comment, which `nft list` keeps.
+	stamp string
+	err   error
 }
 
 // addChains filters after kube-proxy has replaced a Service's address, and before anything is masqueraded.
@@ -87,12 +90,14 @@ func (t *transaction) addChains(rules ruleSet, serviceCIDRs []netip.Prefix) {
 func (t *transaction) addHook(name string, hook *nftables.ChainHook) *nftables.Chain {
 	chain := t.conn.AddChain(&nftables.Chain{Table: t.table, Name: name, Type: nftables.ChainTypeFilter, Hooknum: hook, Priority: nftables.ChainPriorityFilter})
 	zero := make([]byte, 4)
-	t.add(chain, match{
+	replies := match{
 		&expr.Ct{Register: register, Key: expr.CtKeySTATE},
 		&expr.Bitwise{SourceRegister: register, DestRegister: register, Len: 4, Xor: zero,
 			Mask: binary.NativeEndian.AppendUint32(nil, expr.CtStateBitESTABLISHED|expr.CtStateBitRELATED)},
 		&expr.Cmp{Register: register, Op: expr.CmpOpNeq, Data: zero},
-	}, verdict(expr.VerdictAccept, ""))
+	}
+	t.conn.AddRule(&nftables.Rule{Table: t.table, Chain: chain, Exprs: slices.Concat(replies, verdict(expr.VerdictAccept, "")),
+		UserData: userdata.AppendString(nil, userdata.TypeComment, t.stamp)})
 	t.add(chain, meta(expr.MetaKeyNFPROTO, unix.NFPROTO_IPV6), meta(expr.MetaKeyL4PROTO, unix.IPPROTO_ICMPV6), match{
 		load(expr.PayloadBaseTransportHeader, 0, 1), between([]byte{neighborSolicitation}, []byte{neighborAdvertisement}),
 	}, verdict(expr.VerdictAccept, ""))

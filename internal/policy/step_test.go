@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/k3join/k3join/internal/notify"
+	"github.com/k3join/k3join/internal/statefile"
 )
 
 func restoredEnforcer(t testing.TB, saved *cluster) *Enforcer {
@@ -126,5 +127,40 @@ func TestStepWaitsUntilTheAgentKnowsThePod(t *testing.T) {
 	}
 	if r.forwards(web("10.9.0.1", "10.0.0.7")) {
 		t.Error("the pod started open")
+	}
+}
+
+func TestPodIsRefusedUnlessItsRecordIsLoaded(t *testing.T) {
+	newRouter(t)
+	e := restoredEnforcer(t, dbCluster(t))
+	s, path := &sandbox{Netns: "/run/netns/unseen", Pod: *dbCluster(t).Pods[0]}, e.config.sandboxPath("db")
+	for _, admit := range []func() error{func() error { return e.admit(t.Context(), s) }, func() error { return e.config.admitAlone(s) }} {
+		if err := statefile.Write(path, format, s); err != nil {
+			t.Fatal(err)
+		}
+		if err := admit(); err == nil || !strings.Contains(err.Error(), s.Netns) {
+			t.Errorf("got %v", err)
+		}
+	}
+	if err := errors.Join(os.Remove(filepath.Dir(path)), os.WriteFile(filepath.Dir(path), nil, 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := e.config.loadSandboxes(); err == nil {
+		t.Error("records that cannot be listed passed for none")
+	}
+}
+
+func TestPodThatBypassesTheStepIsNamed(t *testing.T) {
+	log, logged := test.NewNullLogger()
+	e := New(Config{Log: log})
+	named := func(name string, addr ...string) *pod {
+		return &pod{Namespace: "x", Name: name, UID: name, Addrs: addrs(addr...)}
+	}
+	e.warnOfBypass(&cluster{Pods: []*pod{named("old", "10.0.0.1"), named("brief"), named("bypass")}}, []*sandbox{{Pod: *named("brief")}})
+	for range 2 {
+		e.warnOfBypass(&cluster{Pods: []*pod{named("old", "10.0.0.1"), named("brief", "10.0.0.2"), named("bypass", "10.0.0.3")}}, nil)
+	}
+	if len(logged.Entries) != 1 || !strings.Contains(logged.LastEntry().Message, "x/bypass") {
+		t.Errorf("got %v", logged.Entries)
 	}
 }

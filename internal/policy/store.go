@@ -37,6 +37,8 @@ func clusterPath(stateDir string) string { return filepath.Join(stateDir, "polic
 
 func (n Node) socketPath() string { return filepath.Join(n.RunDir, "policy.sock") }
 
+func (n Node) stampPath() string { return filepath.Join(n.RunDir, "policy.stamp") }
+
 func (n Node) sandboxPath(id string) string { return filepath.Join(n.RunDir, "sandboxes", id+".json") }
 
 func (n Node) saveCluster(c *cluster) error {
@@ -53,10 +55,16 @@ func (n Node) loadCluster() (*cluster, error) {
 
 func (n Node) loadSandboxes() ([]*sandbox, error) {
 	dir := filepath.Dir(n.sandboxPath(""))
-	names, _ := fs.Glob(os.DirFS(dir), "*.json") // the pattern is well formed
+	entries, err := os.ReadDir(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
 	var sandboxes []*sandbox
-	for _, name := range names {
-		path := filepath.Join(dir, name)
+	for _, entry := range entries {
+		path := filepath.Join(dir, entry.Name())
+		if filepath.Ext(path) != ".json" {
+			continue // it is being written
+		}
 		s, err := statefile.Read[sandbox](path, format)
 		if _, unreadable := errors.AsType[*fs.PathError](err); unreadable && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
@@ -87,14 +95,14 @@ func (n Node) lock() (*os.File, error) {
 	return file, nil
 }
 
-// enforce puts the cluster's policies in force for the present sandboxes. The caller holds the lock.
-func (n Node) enforce(c *cluster) error {
+// enforce puts the cluster's policies in force for the present sandboxes, which it returns. The caller holds the lock.
+func (n Node) enforce(c *cluster) ([]*sandbox, error) {
 	sandboxes, err := n.loadSandboxes()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	rules, _ := compile(c, sandboxes)
-	return apply(rules, n.ServiceCIDRs)
+	return sandboxes, n.apply(rules)
 }
 
 // Remove ends enforcement, and forgets the saved policies, which would grow stale.

@@ -1,15 +1,18 @@
 package policy
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
-	"net/netip"
+	"os"
 	"slices"
 
 	"github.com/google/nftables"
+	"github.com/google/nftables/userdata"
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/k3join/k3join/internal/atomicfile"
 	"github.com/k3join/k3join/pkg/fault"
 )
 
@@ -38,15 +41,17 @@ func withKernel(do func(*nftables.Conn) error) error {
 
 // apply replaces the rules in force, in one transaction. The table and its
 // chains stay, because a packet can slip between a hook that goes and one that comes.
-func apply(rules ruleSet, serviceCIDRs []netip.Prefix) error {
+// The caller holds the lock.
+func (n Node) apply(rules ruleSet) error {
+	stamp := rand.Text()
 	err := withKernel(func(conn *nftables.Conn) error {
 		present, err := presentSets(conn)
 		if err != nil {
 			return err
 		}
-		t := &transaction{conn: conn, table: conn.AddTable(ownTable()), present: present, wanted: map[string]bool{}}
+		t := &transaction{conn: conn, table: conn.AddTable(ownTable()), present: present, wanted: map[string]bool{}, stamp: stamp}
 		conn.FlushTable(t.table)
-		t.addChains(rules, serviceCIDRs)
+		t.addChains(rules, n.ServiceCIDRs)
 		for name := range present {
 			if !t.wanted[name] {
 				conn.DelSet(&nftables.Set{Table: t.table, Name: name})
@@ -64,7 +69,7 @@ func apply(rules ruleSet, serviceCIDRs []netip.Prefix) error {
 		return fault.New(fault.UnfitHost, "NetworkPolicy", fmt.Errorf("the kernel refuses the nftables table inet %s, so this node takes no pods: %w", tableName, err),
 			"use a kernel with nf_tables, nft_ct and nft_fib_inet, or start the servers with --disable-network-policy")
 	}
-	return nil
+	return atomicfile.Write(n.stampPath(), []byte(stamp), 0o600)
 }
 
 func hasTable(conn *nftables.Conn) (bool, error) {
@@ -84,14 +89,22 @@ func presentSets(conn *nftables.Conn) (map[string]bool, error) {
 	return present, err
 }
 
-// inForce reports whether the kernel has rules of ours.
-func inForce() bool {
+// inForce reports whether the kernel has the rules that were last applied, and not an
+// older copy that a firewall has saved and loaded, in their place or on top of them.
+func (n Node) inForce() bool {
 	var rules []*nftables.Rule
 	err := withKernel(func(conn *nftables.Conn) (err error) {
 		rules, err = conn.GetRules(ownTable(), &nftables.Chain{Name: forwardChain})
 		return err
 	})
-	return err == nil && len(rules) > 0
+	var stamps []string
+	for _, rule := range rules {
+		if stamp, ok := userdata.GetString(rule.UserData, userdata.TypeComment); ok {
+			stamps = append(stamps, stamp)
+		}
+	}
+	latest, _ := os.ReadFile(n.stampPath()) // there is none after a boot
+	return err == nil && slices.Equal(stamps, []string{string(latest)})
 }
 
 func removeTable() error {

@@ -3,7 +3,6 @@ package reset
 import (
 	"context"
 	"errors"
-	"os"
 	"strings"
 
 	"github.com/google/nftables"
@@ -23,13 +22,8 @@ var kubeChains = []string{
 }
 
 func (r Record) removeNetwork(ctx context.Context) error {
-	// Package podnet looks there for iptables, which must be the one that made the rules.
-	defer os.Setenv("PATH", os.Getenv("PATH"))
-	if err := os.Setenv("PATH", strings.Join(r.Runtime.SearchPath, string(os.PathListSeparator))); err != nil {
-		return err
-	}
 	return errors.Join(
-		podnet.Remove(r.Runtime.AgentDir),
+		podnet.Remove(r.Runtime.AgentDir, r.Runtime.SearchPath),
 		removeChains(ctx, iptables.Tables{SearchPath: r.Runtime.SearchPath}),
 		removeChains(ctx, iptables.Tables{SearchPath: r.Runtime.SearchPath, IPv6: true}),
 		removeProxyTables(),

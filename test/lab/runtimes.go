@@ -22,7 +22,7 @@ func (n *Node) UseContainerd16(t T) {
 }
 
 // StartContainerd runs a containerd of the operator's own, with the lab's images and pointed at the
-// agent's CNI folders, and returns its socket.
+// agent's CNI file, and returns its socket.
 func (n *Node) StartContainerd(t T) (socket string) {
 	t.Helper()
 	n.WriteFile(t, "/etc/containerd/config.toml", fmt.Sprintf(`version = 3
@@ -32,9 +32,11 @@ sandbox = %q
 restrict_oom_score_adj = true
 [plugins.'io.containerd.cri.v1.runtime'.cni]
 conf_dir = %q
-bin_dirs = [%q, "/opt/cni/bin"]
-`, pauseImages[0], n.AgentDir+"/etc/cni/net.d", n.AgentDir+"/podnet/bin"), 0o644)
-	n.Run(t, "mkdir", "-p", n.AgentDir+"/etc/cni/net.d")
+bin_dirs = ["/opt/own-cni"]
+`, pauseImages[0], n.AgentDir+"/etc/cni/net.d"), 0o644)
+	n.Run(t, "mkdir", "-p", n.AgentDir+"/etc/cni/net.d", "/opt/own-cni")
+	// Only containerd can tell the agent of this directory.
+	n.Run(t, "sh", "-c", "cd /usr/local/bin && cp -P bridge host-local loopback portmap bandwidth /opt/own-cni")
 	n.loadImages(t, n.Start(t, Cmd{Args: []string{"containerd"}}), "ctr", "--namespace=k8s.io", "images", "import")
 	return "/run/containerd/containerd.sock"
 }
@@ -44,6 +46,7 @@ func (n *Node) StartDocker(t T) {
 	t.Helper()
 	n.UseContainerd16(t)
 	n.install(t, Tool(t, "cri-dockerd"), Tool(t, "debian/dockerd"), Tool(t, "debian/docker"), Tool(t, "debian/docker-init"), Tool(t, "debian/docker-proxy"))
+	n.Run(t, "ln", "-sT", "docker/netns", "/run/netns") // for PodNetwork
 	n.WriteFile(t, "/usr/local/bin/clamping-runc", clampingRunc, 0o755)
 	n.loadImages(t, n.Start(t, Cmd{Args: []string{
 		"dockerd", "--bridge=none", "--iptables=false", "--oom-score-adjust=0", "--storage-driver=overlay2", "--exec-opt=native.cgroupdriver=cgroupfs",

@@ -39,13 +39,15 @@ func knock(t *testing.T, from *place, addr netip.Addr) func() int {
 	return stop
 }
 
-// The slow link makes a pod's address reach the API long after its first packet.
+// slowLink makes a pod's address reach the API long after its first packet.
+const slowLink = 200 * time.Millisecond
+
 func TestFirstMomentOfAPod(t *testing.T) {
 	c := lab.NewCluster(t, lab.Options{})
 	node := c.NewNode(t, "a")
 	node.Join(t, lab.Agent{})
 	witness := podPlace(t, c, node, create(t, c, node.Pod("witness"))).serve(t, 80)
-	node.SetDelay(t, 200*time.Millisecond)
+	node.SetDelay(t, slowLink)
 	script := fmt.Sprintf("%s & if nc -w 2 %s 80 </dev/null; then echo ' got out'; else echo 'held in'; fi; wait", strings.Join(banner, " "), witness.addrs[0])
 
 	next := witness.addrs[0]

@@ -1,0 +1,96 @@
+package podnet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/k3join/k3join/internal/policy"
+	"github.com/k3join/k3join/internal/statefile"
+	"github.com/k3join/k3join/pkg/fault"
+)
+
+const (
+	usualPluginDir = "/opt/cni/bin"
+	offersFormat   = 1
+)
+
+func stepPath(agentDir string) string { return filepath.Join(linkDir(agentDir), policy.StepName) }
+
+// offersPath lists the directories outside the agent's that may have a link to the step.
+func offersPath(agentDir string) string { return filepath.Join(stateDir(agentDir), "plugin-dirs.json") }
+
+func linkStep(agentDir string) error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	return link(stepPath(agentDir), self)
+}
+
+// offerStep links the policy step where the operator's runtime looks for plugins.
+func (n *Network) offerStep(ctx context.Context) error {
+	if n.offered || n.enforcer == nil || n.config.RuntimePluginDirs == nil {
+		return nil
+	}
+	dirs, err := n.config.RuntimePluginDirs(ctx)
+	if err != nil {
+		return fmt.Errorf("asking the runtime for its CNI directories: %w", err)
+	}
+	if len(dirs) == 0 {
+		binDirs, _, _ := CNIDirs(n.config.AgentDir, n.config.SearchPath) // writeCNI reports missing plugins
+		dirs = append(binDirs[1:], usualPluginDir)
+	}
+	if err := linkStep(n.config.AgentDir); err != nil {
+		return err
+	}
+	// The list comes first, so that no link is ever forgotten.
+	earlier, _ := statefile.Read[[]string](offersPath(n.config.AgentDir), offersFormat) // there is none at first
+	if err := statefile.Write(offersPath(n.config.AgentDir), offersFormat, slices.Compact(slices.Sorted(slices.Values(slices.Concat(earlier, dirs))))); err != nil {
+		return err
+	}
+	for _, dir := range dirs {
+		if err = offerIn(dir, stepPath(n.config.AgentDir)); err == nil {
+			n.offered = true
+		}
+	}
+	if !n.offered {
+		return fault.New(fault.BadRuntime, "CNI plugins", fmt.Errorf("%s cannot be linked into %s: %w", policy.StepName, strings.Join(dirs, " or "), err),
+			"add "+linkDir(n.config.AgentDir)+" to the runtime's CNI plugin directories")
+	}
+	return nil
+}
+
+// offerIn makes no directory, and leaves alone one that has the step, which may be the link directory by another name.
+func offerIn(dir, step string) error {
+	if _, err := os.Stat(dir); err != nil {
+		return err
+	}
+	path := filepath.Join(dir, policy.StepName)
+	theirs, _ := os.Stat(path) // a missing file is not the same as any
+	if ours, err := os.Stat(step); err != nil || os.SameFile(theirs, ours) {
+		return err
+	}
+	return link(path, step)
+}
+
+// withdrawStep removes the links that offerStep has made.
+func withdrawStep(agentDir string) error {
+	dirs, err := statefile.Read[[]string](offersPath(agentDir), offersFormat)
+	if _, unreadable := errors.AsType[*fs.PathError](err); unreadable && !errors.Is(err, fs.ErrNotExist) {
+		return err // a damaged list, by contrast, must not hold up a reset for ever
+	}
+	step, err := filepath.Abs(stepPath(agentDir))
+	for _, dir := range dirs {
+		path := filepath.Join(dir, policy.StepName)
+		if target, _ := os.Readlink(path); target == step {
+			err = errors.Join(err, os.Remove(path))
+		}
+	}
+	return err
+}

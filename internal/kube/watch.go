@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"net/url"
 	"strconv"
 	"time"
 
@@ -19,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 
+	"github.com/k3join/k3join/internal/dial"
 	"github.com/k3join/k3join/internal/retry"
 )
 
@@ -27,6 +29,8 @@ const (
 	pageSize = 250
 	// minWatch is the least time after which the server ends a watch; each lasts up to twice that.
 	minWatch = 10 * time.Minute
+	// restartTime keeps a server's restart, which the tunnel reports, from being logged by every watch as well.
+	restartTime = 15 * time.Second
 )
 
 // Query selects objects of the type T.
@@ -77,12 +81,15 @@ type Sink[T metav1.Object] struct {
 // Watch lists and then follows the query's objects until ctx ends, retrying every failure.
 func Watch[T metav1.Object](ctx context.Context, client *Client, query Query[T], sink Sink[T]) error {
 	w := watcher[T]{client: client, query: query, sink: sink, known: map[types.NamespacedName]bool{}}
-	loop := retry.Loop{Log: client.log, Max: 5 * time.Second, Quiet: time.Second, Wake: client.wake}
+	loop := retry.Loop{Log: client.log, Max: 5 * time.Second, Quiet: restartTime, Wake: client.wake}
 	for ctx.Err() == nil {
 		err := loop.Do(ctx, func(ctx context.Context) error {
 			err := w.follow(ctx)
 			if err == nil {
 				return nil
+			}
+			if failure, ok := errors.AsType[*url.Error](err); ok {
+				err = dial.Plain(failure.Err) // the URL differs each time, and may not be where the balancer went
 			}
 			err = fmt.Errorf("watching %s: %w", query.resource, err)
 			if sink.Failed != nil && sink.Failed(err) {

@@ -3,6 +3,7 @@ package logging
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"io"
 	"maps"
@@ -38,7 +39,7 @@ func Setup(cfg *config.Config) *logrus.Logger {
 		log.SetOutput(output)
 	}
 	klog.SetLogger(funcr.New(func(_, line string) {
-		if strings.Contains(line, `"error"=`) {
+		if strings.Contains(line, `"error"=`) && !strings.Contains(line, context.Canceled.Error()) {
 			log.Warn(line)
 		} else {
 			log.Debug(line)

@@ -6,10 +6,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/k3join/k3join/internal/check"
+	"github.com/k3join/k3join/internal/install"
 	"github.com/k3join/k3join/internal/status"
 )
-
-func init() { moreCommands = append(moreCommands, checkCommand) }
 
 func checkCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -19,6 +18,12 @@ func checkCommand() *cobra.Command {
 	show := withOutput(cmd)
 	flags := withSettings(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		// A service that is still fetching its programs has no gates, and no agent yet.
+		if running, err := status.Local.Read(cmd.Context()); err != nil || len(running.Gates) == 0 {
+			if err := install.AdoptInstalled(cmd.Flags()); err != nil {
+				install.Console().Warn("the service's settings are not used: ", err)
+			}
+		}
 		report := check.Run(cmd.Context(), flags, status.Local)
 		return errors.Join(report.Err(), show(report))
 	}

@@ -11,8 +11,6 @@ import (
 	"github.com/k3join/k3join/internal/install"
 )
 
-func init() { moreCommands = append(moreCommands, installCommand, uninstallCommand, serviceCommand) }
-
 func installCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "install", Short: "Install or upgrade the service, and wait until the Node is Ready",

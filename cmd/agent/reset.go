@@ -14,8 +14,6 @@ import (
 	"github.com/k3join/k3join/internal/reset"
 )
 
-func init() { moreCommands = append(moreCommands, resetCommand) }
-
 func resetCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "reset", Short: "Stop the node and its pods, and undo the join", Args: noArgs,

@@ -13,9 +13,6 @@ import (
 	"github.com/k3join/k3join/pkg/fault"
 )
 
-// moreCommands is filled by the files of those commands.
-var moreCommands []func() *cobra.Command
-
 func rootCommand() *cobra.Command {
 	root := agentCommand()
 	root.Use = "k3join [flags]"
@@ -24,10 +21,11 @@ func rootCommand() *cobra.Command {
 		// pflag quotes the rest of a bad argument, which may be the token.
 		return usageError(cmd, errors.New(regexp.MustCompile(`(?s)( in -|=).*`).ReplaceAllString(err.Error(), "")))
 	})
-	root.AddCommand(agentCommand(), enrollCommand(), tokenCommand(), versionCommand())
-	for _, command := range moreCommands {
-		root.AddCommand(command())
-	}
+	root.AddCommand(
+		agentCommand(), checkCommand(), enrollCommand(), installCommand(), resetCommand(), serviceCommand(),
+		stageCommand(), statusCommand(), tokenCommand(), uninstallCommand(), versionCommand(),
+	)
+	addCompletion(root)
 	return root
 }
 

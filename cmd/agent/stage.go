@@ -13,8 +13,6 @@ import (
 	"github.com/k3join/k3join/internal/stage"
 )
 
-func init() { moreCommands = append(moreCommands, stageCommand) }
-
 func stageCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "stage", Short: "Fetch the programs that the node lacks",

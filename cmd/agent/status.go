@@ -17,8 +17,6 @@ import (
 	"github.com/k3join/k3join/internal/status"
 )
 
-func init() { moreCommands = append(moreCommands, statusCommand) }
-
 func statusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "status", Short: "Show what the running agent has, and what it waits for", Args: noArgs,

@@ -23,9 +23,6 @@ import (
 	"github.com/k3join/k3join/pkg/join"
 )
 
-// bundledPrograms is the folder beside k3join in an air-gap bundle.
-const bundledPrograms = "k3join-programs"
-
 // installer is one run of the install.
 type installer struct {
 	options
@@ -77,19 +74,28 @@ func newInstaller(ctx context.Context, args []string, log logrus.FieldLogger) (i
 	for _, name := range in.ignored {
 		log.Warnf("%s means nothing to k3join, and is ignored", name)
 	}
+	if given.has("token") {
+		log.Warn("a token among the arguments shows in ps and in sudo's log; give it in K3S_TOKEN or with --token-file")
+	}
 	if err := in.findPlaces(); err != nil {
 		return nil, err
 	}
 	if err := in.findStock(ctx); err != nil {
 		return nil, err
 	}
-	in.settings = given.over(in.earlier)
+	if in.replaced != "" {
+		in.settings = given.addedTo(in.earlier)
+	} else {
+		in.settings = given.over(in.earlier)
+	}
 	if err := in.settings.adoptEnvironment(); err != nil {
 		return nil, err
 	}
 	in.staging = stage.OptionsFromEnv()
-	if bundled := filepath.Join(filepath.Dir(in.self), bundledPrograms); exists(bundled) {
-		in.staging.From = cmp.Or(in.staging.From, bundled)
+	if in.staging.From == "" {
+		if in.staging.From, err = bundleBeside(in.self); err != nil {
+			return nil, err
+		}
 	}
 	return in, in.staging.Check()
 }

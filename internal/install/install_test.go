@@ -1,6 +1,8 @@
 package install
 
 import (
+	"context"
+	"errors"
 	"math/rand/v2"
 	"os"
 	"os/exec"
@@ -11,6 +13,11 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/k3join/k3join/internal/config"
+	"github.com/k3join/k3join/internal/reset"
+	"github.com/k3join/k3join/internal/statefile"
+	"github.com/k3join/k3join/internal/status"
+	"github.com/k3join/k3join/pkg/cri"
 	"github.com/k3join/k3join/pkg/fault"
 )
 
@@ -167,4 +174,82 @@ func TestBadOptions(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestATakeoverKeepsTheFlagsThatItDoesNotGive(t *testing.T) {
+	stock := settings{[]string{"--node-name=a", "--node-label=x=1", "--node-label=y=2", "--token-file=/t", "--server=old"}, variables{}}
+	given := settings{[]string{"--node-label=z=3", "--token=new"}, variables{"K3S_URL": "new"}}
+	same(t, settings{[]string{"--node-name=a", "--node-label=z=3", "--token=new"}, given.env}, given.addedTo(stock))
+}
+
+func TestABundleThatOthersCouldChangeIsRefused(t *testing.T) {
+	for name, spoil := range map[string]func(dir string) error{
+		"open folder": func(dir string) error { return os.Chmod(dir, 0o777) },
+		"open file":   func(dir string) error { return os.Chmod(dir+"/runc", 0o775) },
+		"link":        func(dir string) error { return os.Symlink("runc", dir+"/kubelet") },
+		"owner":       func(dir string) error { return os.Chown(dir+"/runc", 12345, -1) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			program := put(t, t.TempDir()+"/k3join", "")
+			put(t, filepath.Join(filepath.Dir(program), bundledPrograms, "runc"), "")
+			dir, err := bundleBeside(program)
+			must(t, err)
+			if err := spoil(dir); errors.Is(err, os.ErrPermission) {
+				t.Skip("needs root")
+			}
+			_, err = bundleBeside(program)
+			same(t, fault.BadInput, fault.CauseOf(err))
+		})
+	}
+}
+
+func TestOnlyAStockAgentOrAHandBackKeepsTheNode(t *testing.T) {
+	dir := t.TempDir()
+	must(t, os.Chmod(put(t, dir+"/systemctl", "#!/bin/sh\necho active$K3S_TOKEN | grep -v secret\n"), 0o755))
+	t.Setenv("PATH", dir+":"+servicePath)
+	t.Setenv("K3S_TOKEN", "secret")
+	belongs := func(command string) bool {
+		is, err := belongsToStock(t.Context(), dir, []service{service(put(t, dir+"/k3s-test.service", "[Service]\nExecStart="+command+"\n"))})
+		must(t, err)
+		return is
+	}
+	same(t, []bool{true, false}, []bool{belongs("/bin/k3s agent"), belongs("/bin/backup")})
+	handedBack := reset.Record{Runtime: cri.Config{AgentDir: dir + "/agent"}, KubeletDir: dir, HandedBack: true}
+	must(t, statefile.Write(dir+"/agent/k3join/reset.json", 1, handedBack))
+	same(t, true, belongs("/bin/backup"))
+}
+
+func TestStatusHasTheLatestFailureOfStaging(t *testing.T) {
+	dir := status.Dir(t.TempDir())
+	tell, stop := reportStaging(t.Context(), dir, status.Report{Server: "a:6443"}, Console())
+	defer stop()
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	_, err := dir.Wait(ctx, func(text string) {
+		if strings.Contains(text, "a:6443") {
+			tell(fault.New(fault.BadRuntime, "checksum", errors.New("it is wrong"), ""))
+		} else if strings.Contains(text, "checksum") {
+			cancel()
+		}
+	})
+	same(t, fault.BadRuntime, fault.CauseOf(err))
+}
+
+func TestInstalledSettingsFillInForTheirOwnServer(t *testing.T) {
+	installed := settings{[]string{"--node-name=saved", "--data-dir=/saved"}, variables{"K3S_URL": "https://a:6443", "K3S_TOKEN": "secret"}}
+	load := func(arg string) []string {
+		for _, name := range []string{"PATH", "K3S_URL", "K3S_TOKEN"} {
+			t.Setenv(name, "")
+			must(t, os.Unsetenv(name))
+		}
+		flags := config.NewFlags()
+		set := flagSet(flags)
+		must(t, set.Parse([]string{"--config=" + t.TempDir() + "/none", "--node-name=given", arg}))
+		must(t, installed.fillIn(set))
+		cfg, err := flags.Load()
+		must(t, err)
+		return []string{cfg.Server.Host, cfg.NodeName, cfg.DataDir, os.Getenv("K3S_TOKEN")}
+	}
+	same(t, []string{"a:6443", "given", "/saved", "secret"}, load("--debug"))
+	same(t, "", load("--server=https://b:6443")[3])
 }

@@ -2,9 +2,9 @@ package install
 
 import (
 	"context"
+	"errors"
 	"time"
 
-	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/sirupsen/logrus"
 
 	"github.com/k3join/k3join/internal/agent"
@@ -13,6 +13,7 @@ import (
 	"github.com/k3join/k3join/internal/stage"
 	"github.com/k3join/k3join/internal/status"
 	"github.com/k3join/k3join/pkg/fault"
+	"github.com/k3join/k3join/pkg/join"
 )
 
 // A refusal is seldom cured at once, and each attempt costs the server a password hash or the mirror a download.
@@ -23,31 +24,29 @@ const (
 
 // Serve is what the service runs: the agent, once it has its programs. A node that has them needs no network to start.
 func Serve(ctx context.Context, cfg *config.Config, log logrus.FieldLogger) error {
-	err := stageAndServe(ctx, cfg, log)
-	if err != nil {
-		_ = status.Local.RecordExit(err) // for an installer that waits; the log has it too
-	}
-	return err
-}
-
-func stageAndServe(ctx context.Context, cfg *config.Config, log logrus.FieldLogger) error {
-	options := stage.OptionsFromEnv()
-	node, err := stage.OpenNode(cfg, log)
-	if err != nil {
-		return err
-	}
-	if !node.HasPrograms() {
-		if err := options.Check(); err != nil {
-			return err
-		}
-		err = stageUntilDone(ctx, node, options, cfg, log)
-	}
+	err := stageIfNeeded(ctx, cfg, log)
 	if ctx.Err() != nil {
 		return nil // asked to stop
 	} else if err != nil {
+		// Nobody is told of a guess at the product, after which the service starts over.
+		if _, isWrong := errors.AsType[*join.WrongProductError](err); !isWrong || !cfg.ProductGuessed {
+			_ = status.Local.RecordExit(err) // for an installer that waits; the log has it too
+		}
 		return err
 	}
 	return agent.Serve(ctx, cfg, log)
+}
+
+func stageIfNeeded(ctx context.Context, cfg *config.Config, log logrus.FieldLogger) error {
+	options := stage.OptionsFromEnv()
+	node, err := stage.OpenNode(cfg, log)
+	if err != nil || node.HasPrograms() {
+		return err
+	}
+	if err := options.Check(); err != nil {
+		return err
+	}
+	return stageUntilDone(ctx, node, options, cfg, log)
 }
 
 func stageUntilDone(ctx context.Context, node *stage.Node, options stage.Options, cfg *config.Config, log logrus.FieldLogger) error {
@@ -56,13 +55,14 @@ func stageUntilDone(ctx context.Context, node *stage.Node, options stage.Options
 		ctx, cancel = context.WithTimeout(ctx, cfg.JoinTimeout)
 		defer cancel()
 	}
-	tellSystemd("waiting for " + cfg.Server.Host + " and the node's programs")
+	tell, stop := reportStaging(ctx, status.Local, status.Report{Node: node.Name(), Product: string(cfg.Product), Server: cfg.Server.Host}, log)
+	defer stop()
 	return retry.Loop{Log: log, First: time.Second, Max: maxDelay}.Do(ctx, func(ctx context.Context) error {
 		err := node.Stage(ctx, options)
 		if err == nil {
 			return nil
 		}
-		tellSystemd(err.Error())
+		tell(err)
 		switch {
 		case !mayPass(err):
 			return retry.Permanent(err)
@@ -71,8 +71,4 @@ func stageUntilDone(ctx context.Context, node *stage.Node, options stage.Options
 		}
 		return retry.After(refusedDelay, err)
 	})
-}
-
-func tellSystemd(text string) {
-	_, _ = daemon.SdNotify(false, "STATUS="+status.OneLine(text)) // the log has it too
 }

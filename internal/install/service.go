@@ -12,6 +12,7 @@ import (
 
 	"github.com/k3join/k3join/internal/atomicfile"
 	"github.com/k3join/k3join/internal/child"
+	"github.com/k3join/k3join/internal/reset"
 	"github.com/k3join/k3join/packaging"
 	"github.com/k3join/k3join/pkg/fault"
 )
@@ -48,6 +49,14 @@ func (s service) envFile() string { return filepath.Join(configDir, s.name()+".e
 
 func (s service) logrotateFile() string { return filepath.Join("/etc/logrotate.d", s.name()) }
 
+// files lists what an install writes for the service.
+func (s service) files() []string {
+	if s.isSystemd() {
+		return []string{string(s), s.envFile()}
+	}
+	return []string{string(s), s.envFile(), s.logrotateFile()}
+}
+
 func (s service) logHint() string {
 	if s.isSystemd() {
 		return "`journalctl -u " + s.name() + "`"
@@ -75,22 +84,15 @@ func (s service) isActive(ctx context.Context) bool {
 	if !s.isSystemd() {
 		return s.do(ctx, "", "rc-service %s status") == nil
 	}
-	state, _ := exec.CommandContext(ctx, "systemctl", "is-active", filepath.Base(string(s))).Output() // it fails for all but "active"
+	cmd := exec.CommandContext(ctx, "systemctl", "is-active", filepath.Base(string(s)))
+	cmd.Env = child.Environ()
+	state, _ := cmd.Output() // it fails for all but "active"
 	return strings.HasPrefix(string(state), "activ")
 }
 
 func (s service) isEnabled() bool {
 	wanted, _ := filepath.Glob(filepath.Join(defaultSystemdDir, "*.wants", filepath.Base(string(s))))
-	return len(wanted) > 0 || s.runlevels() != ""
-}
-
-// runlevels lists those of OpenRC's that start the service.
-func (s service) runlevels() (names string) {
-	links, _ := filepath.Glob(filepath.Join("/etc/runlevels/*", filepath.Base(string(s))))
-	for _, link := range links {
-		names += " " + filepath.Base(filepath.Dir(link))
-	}
-	return names
+	return len(wanted) > 0 || len(reset.Runlevels(filepath.Base(string(s)))) > 0
 }
 
 func (s service) start(ctx context.Context) error {
@@ -116,8 +118,7 @@ func (s service) disable(ctx context.Context) error {
 	if !s.isEnabled() {
 		return nil
 	}
-	// With --all, rc-update fails over each runlevel that the service is not in.
-	return s.do(ctx, "systemctl disable %s", "rc-update delete %s"+s.runlevels())
+	return s.do(ctx, "systemctl disable %s", strings.Join(reset.OpenRCDisable(s.name()), " "))
 }
 
 func (s service) reload(ctx context.Context) error {

@@ -130,9 +130,18 @@ func (s settings) has(flag string) bool {
 // over lays this run's settings over earlier ones, so that a bare run keeps them all.
 // Arguments replace all earlier arguments, and a variable the one of its name; an empty one removes it.
 func (s settings) over(earlier settings) settings {
-	merged := settings{args: s.args, env: variables{}}
-	if len(s.args) == 0 {
-		merged.args = earlier.args
+	if len(s.args) > 0 {
+		earlier.args = nil
+	}
+	return s.addedTo(earlier)
+}
+
+// addedTo is like over, but keeps the earlier flags whose names are not given again.
+func (s settings) addedTo(earlier settings) settings {
+	merged := settings{args: earlier.args, env: variables{}}
+	for _, arg := range s.args {
+		name, _ := splitArg(arg)
+		merged = merged.without(name)
 	}
 	maps.Copy(merged.env, earlier.env)
 	for _, product := range []string{"K3S_", "RKE2_"} {
@@ -140,16 +149,22 @@ func (s settings) over(earlier settings) settings {
 		if s.env[product+"TOKEN"] != "" || s.has("token") {
 			delete(merged.env, product+"TOKEN_FILE")
 		}
-		if len(s.args) == 0 && s.env[product+"TOKEN"]+s.env[product+"TOKEN_FILE"] != "" {
+		if s.has("token") || s.has("token-file") || s.env[product+"TOKEN"]+s.env[product+"TOKEN_FILE"] != "" {
 			merged = merged.without("token").without("token-file")
 		}
-		if len(s.args) == 0 && s.env[product+"URL"] != "" {
+		if s.env[product+"URL"] != "" {
 			merged = merged.without("server")
 		}
 	}
+	merged.args = slices.Concat(merged.args, s.args)
 	maps.Copy(merged.env, s.env)
 	maps.DeleteFunc(merged.env, func(_, value string) bool { return value == "" })
 	return merged
+}
+
+func splitArg(arg string) (name, value string) {
+	name, value, _ = strings.Cut(strings.TrimPrefix(arg, "--"), "=")
+	return name, value
 }
 
 func (s settings) without(flag string) settings {

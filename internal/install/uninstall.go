@@ -17,9 +17,10 @@ import (
 
 // Removal is the steps of one uninstall.
 type Removal struct {
-	last  record
-	reset *reset.Plan // nil if the node is a stock agent's again
-	files []string
+	last    record
+	dataDir string
+	reset   *reset.Plan // nil if the node is a stock agent's again
+	files   []string
 }
 
 // PlanRemoval looks at the machine, and changes nothing.
@@ -33,10 +34,14 @@ func PlanRemoval(ctx context.Context, out io.Writer) (*Removal, error) {
 	} else if last.Service == "" {
 		return nil, fault.New(fault.BadInput, "uninstall", errors.New("`k3join install` has not been run on this machine"), "use `k3join reset` to take a node apart")
 	}
-	r := &Removal{last: last, files: []string{string(last.Service), last.Service.envFile(), last.Service.logrotateFile()}}
+	r := &Removal{last: last, dataDir: cmp.Or(reset.LastDataDir(), last.DataDir), files: last.Service.files()}
+	isStocks, err := belongsToStock(ctx, r.dataDir, stockServices(last.Service))
+	if err != nil {
+		return nil, err
+	}
 	// Pods that were handed back still run on the programs that they were started with.
-	if !slices.ContainsFunc(stockServices(last.Service), func(stock service) bool { return stock.isEnabled() || stock.isActive(ctx) }) {
-		if r.reset, err = reset.NewPlan(ctx, reset.Options{DataDir: cmp.Or(reset.LastDataDir(), last.DataDir), Out: out}); err != nil {
+	if !isStocks {
+		if r.reset, err = reset.NewPlan(ctx, reset.Options{DataDir: r.dataDir, Uninstall: true, Out: out}); err != nil {
 			return nil, err
 		}
 		r.files = append(r.files, filepath.Join(last.DataDir, "k3join", "bin"))
@@ -49,9 +54,22 @@ func PlanRemoval(ctx context.Context, out io.Writer) (*Removal, error) {
 	return r, nil
 }
 
+// belongsToStock reports whether the node was handed back, or one of the services is an agent that runs or will.
+func belongsToStock(ctx context.Context, dataDir string, services []service) (bool, error) {
+	for _, stock := range services {
+		if !stock.isEnabled() && !stock.isActive(ctx) {
+			continue
+		}
+		if words, _, err := stockCommand(stock); err != nil || slices.Contains(words, "agent") {
+			return err == nil, err
+		}
+	}
+	return reset.HandedBack(dataDir)
+}
+
 // String lists the steps.
 func (r *Removal) String() string {
-	node := "The node belongs to a stock agent, and is left alone."
+	node := "The node belongs to a stock agent. Its pods keep running; what is left of k3join's nftables table and CNI file is removed."
 	if r.reset != nil {
 		node = r.reset.String()
 	}
@@ -67,6 +85,11 @@ func (r *Removal) Run(ctx context.Context) error {
 	}
 	if err := errors.Join(r.last.Service.stop(ctx), r.last.Service.disable(ctx)); err != nil {
 		return err
+	}
+	if r.reset == nil {
+		if err := reset.HandBack(r.dataDir); err != nil {
+			return err
+		}
 	}
 	for _, path := range r.files {
 		if err := os.RemoveAll(path); err != nil {

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"path/filepath"
 
+	"github.com/k3join/k3join/internal/podnet"
 	"github.com/k3join/k3join/internal/statefile"
 	"github.com/k3join/k3join/pkg/cri"
 )
@@ -55,6 +56,26 @@ func readRecord(agentDir string) (*Record, error) {
 		return nil, fmt.Errorf("%w; start the agent once, which writes it anew", err)
 	}
 	return &record, nil
+}
+
+// HandedBack reports whether the node in dataDir was left to a stock agent.
+func HandedBack(dataDir string) (bool, error) {
+	record, err := readRecord(filepath.Join(dataDir, "agent"))
+	return record != nil && record.HandedBack, err
+}
+
+// HandBack leaves the pod network of a stopped agent to a stock one, unless that is done or the node never ran.
+func HandBack(dataDir string) error {
+	agentDir := filepath.Join(dataDir, "agent")
+	record, err := readRecord(agentDir)
+	if record == nil || record.HandedBack {
+		return err
+	}
+	if err := podnet.HandBack(agentDir); err != nil {
+		return err
+	}
+	record.HandedBack = true
+	return record.Save()
 }
 
 // LastDataDir returns the data directory that the agent last ran with, or "".

@@ -12,7 +12,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/k3join/k3join/internal/podnet"
 	"github.com/k3join/k3join/pkg/fault"
 )
 
@@ -27,6 +26,8 @@ type Options struct {
 	// HandBack stops the agent for good, and leaves the pods to a stock one.
 	HandBack           bool
 	RemoveNodePassword bool
+	// Uninstall means that the caller removes the service next.
+	Uninstall bool
 
 	// Out takes the account of what is done.
 	Out io.Writer
@@ -95,11 +96,7 @@ func (p *Plan) planHandBack() {
 		return
 	}
 	p.add("remove k3join's nftables table and CNI file, and leave the pods running", func(context.Context) error {
-		if err := podnet.HandBack(p.agentDir); err != nil {
-			return err
-		}
-		p.record.HandedBack = true
-		return p.record.Save()
+		return HandBack(p.DataDir)
 	})
 	p.note(fmt.Sprintf("Network policies are not enforced until the %s agent runs, so start it next.", p.record.Runtime.Program))
 }

@@ -75,3 +75,15 @@ func TestADirectorysNameIsNoPattern(t *testing.T) {
 		t.Errorf("got %v", got)
 	}
 }
+
+func TestOnlyTheServicesRunlevelsAreNamed(t *testing.T) {
+	dir := t.TempDir()
+	for _, link := range []string{"boot/other", "default/k3join", "edge/k3join"} {
+		if err := os.MkdirAll(filepath.Join(dir, link), 0o700); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if got := runlevelsIn(dir, "k3join"); !slices.Equal(got, []string{"default", "edge"}) {
+		t.Errorf("got %q", got)
+	}
+}

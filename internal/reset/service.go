@@ -21,7 +21,7 @@ func (p *Plan) planServices(ctx context.Context) error {
 		p.add("stop the service "+s.name, command(s.stop))
 		if s.enabled && p.HandBack {
 			p.add("keep "+s.name+" from starting at boot", command(s.disable))
-		} else if s.enabled {
+		} else if s.enabled && !p.Uninstall {
 			p.note(fmt.Sprintf("The service %s stays enabled, so the node comes back at the next boot.", s.name))
 		}
 	}
@@ -56,11 +56,26 @@ func openRCServices() (services []service) {
 	}
 	for _, script := range within("/etc/init.d", "k3join*") {
 		if name := filepath.Base(script); isOurs(name) {
-			enabled := len(within("/etc/runlevels", "*/"+name)) > 0
-			services = append(services, service{name, enabled, []string{"rc-service", name, "stop"}, []string{"rc-update", "--all", "delete", name}})
+			services = append(services, service{name, len(Runlevels(name)) > 0, []string{"rc-service", name, "stop"}, OpenRCDisable(name)})
 		}
 	}
 	return services
+}
+
+// Runlevels lists those of OpenRC's that start the service.
+func Runlevels(service string) []string { return runlevelsIn("/etc/runlevels", service) }
+
+func runlevelsIn(dir, service string) (names []string) {
+	for _, link := range within(dir, "*/"+service) {
+		names = append(names, filepath.Base(filepath.Dir(link)))
+	}
+	return names
+}
+
+// OpenRCDisable returns the command that keeps a service from starting at boot.
+// With --all, rc-update would fail over each runlevel that the service is not in.
+func OpenRCDisable(service string) []string {
+	return append([]string{"rc-update", "delete", service}, Runlevels(service)...)
 }
 
 func isOurs(name string) bool { return name == "k3join" || strings.HasPrefix(name, "k3join-") }

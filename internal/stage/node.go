@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"net"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -14,9 +12,7 @@ import (
 	"github.com/k3join/k3join/internal/agent"
 	"github.com/k3join/k3join/internal/child"
 	"github.com/k3join/k3join/internal/config"
-	"github.com/k3join/k3join/internal/dial"
 	"github.com/k3join/k3join/internal/podnet"
-	"github.com/k3join/k3join/internal/programs"
 	"github.com/k3join/k3join/internal/retry"
 	"github.com/k3join/k3join/pkg/fault"
 	"github.com/k3join/k3join/pkg/join"
@@ -28,6 +24,7 @@ const defaultPatience = 5 * time.Minute
 type Node struct {
 	cfg    *config.Config
 	log    logrus.FieldLogger
+	name   string
 	client *join.Client
 }
 
@@ -41,8 +38,11 @@ func OpenNode(cfg *config.Config, log logrus.FieldLogger) (*Node, error) {
 		return nil, err
 	}
 	client, err := agent.NewClient(cfg, name, log)
-	return &Node{cfg, log, client}, err
+	return &Node{cfg, log, name, client}, err
 }
+
+// Name returns the name of the Node.
+func (n *Node) Name() string { return n.name }
 
 // Joined reports whether the node has credentials, even if for another cluster than is now pinned.
 func (n *Node) Joined() bool { return n.client.State().Joined }
@@ -95,27 +95,17 @@ func (n *Node) Stage(ctx context.Context, options Options) error {
 }
 
 func (n *Node) awaitVersion(ctx context.Context) (version string, err error) {
-	address := n.cfg.Server.Host
-	if cluster := n.client.State().Config; cluster.SplitPorts() {
-		address = net.JoinHostPort(n.cfg.Server.Hostname(), strconv.Itoa(int(cluster.HTTPSPort)))
-	}
-	client := n.client.APIClient(join.Kubelet, func(ctx context.Context, address string) (net.Conn, string, error) {
-		conn, err := dial.Dialer{Proxy: n.cfg.Proxy}.Dial(ctx, address)
-		return conn, address, err
-	})
-	defer client.CloseIdleConnections()
-
 	ctx, cancel := context.WithTimeout(ctx, cmp.Or(n.cfg.JoinTimeout, defaultPatience))
 	defer cancel()
 	err = retry.Loop{Log: n.log, Eager: join.EagerFor}.Do(ctx, func(ctx context.Context) error {
-		version, err = programs.APIServerVersion(ctx, client, address)
+		version, err = agent.APIServerVersion(ctx, n.cfg, n.client)
 		if err != nil && fault.CauseOf(err) != fault.NoAnswer {
 			return retry.Permanent(err)
 		}
 		return err
 	})
 	if _, malformed := upstreamVersion(version); err == nil && malformed != nil {
-		return "", fault.New(fault.NoAnswer, "apiserver "+address, malformed, "")
+		return "", fault.New(fault.NoAnswer, "apiserver of "+n.cfg.Server.Host, malformed, "")
 	}
 	return version, err
 }

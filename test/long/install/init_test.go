@@ -32,6 +32,9 @@ func (r rig) openRC(t *testing.T) {
 	_, stillRuns := r.runWitness(t, node)
 	expect(t, node, r.curlLine(first), nil, 0)
 	stillRuns()
+	node.Run(t, program, "reset", "--hand-back", "--yes")
+	wantNone(t, node, "/etc/runlevels/default/k3join-edge")
+	expect(t, node, r.curlLine(first), nil, 0)
 	node.Run(t, program, "uninstall", "--yes")
 	wantOutput(t, node, "", "find", "/etc", "-name", "k3join*")
 	if left := node.Processes(t, "k3join", "supervise-daemon", "kubelet"); len(left) > 0 {
@@ -81,7 +84,7 @@ func (r rig) takeover(t *testing.T) {
 	expect(t, node, r.curlLine(first), append(env, "K3JOIN_MIRROR="+r.mirror.URL+"/empty"), 7, "404")
 	wantOutput(t, node, "active\ninactive", "systemctl", "is-active", "k3s-agent", "k3join")
 
-	expect(t, node, r.curlLine(first), env, 0, "taking over from k3s-agent")
+	expect(t, node, r.curlLine(first, "--debug"), env, 0, "taking over from k3s-agent")
 	wantOutput(t, node, "inactive\nactive", "systemctl", "is-active", "k3s-agent", "k3join")
 	wantOutput(t, node, "disabled\nenabled", "systemctl", "is-enabled", "k3s-agent", "k3join")
 	if unit := node.ReadFile(t, unitFile); !strings.Contains(unit, "--node-label=from=stock") || node.Object(t).UID != uid {
@@ -93,5 +96,6 @@ func (r rig) takeover(t *testing.T) {
 	wantOutput(t, node, "active\ninactive", "systemctl", "is-active", "k3s-agent", "k3join")
 	node.Run(t, program, "uninstall", "--yes")
 	wantNone(t, node, program, unitFile)
+	wantOutput(t, node, "", "sh", "-c", "nft list tables | grep k3join")
 	stillRuns()
 }

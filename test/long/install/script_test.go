@@ -80,6 +80,8 @@ func (r rig) refusals(t *testing.T) {
 
 	expect(t, node, r.curlLine(first), r.joining(t, "K3S_TOKEN=K10"+strings.Repeat("a", 64)+"::"+credentials), 4, "CA")
 	expect(t, node, r.curlLine(first), r.joining(t, "K3S_TOKEN="+r.Token(t)+"x"), 5, "token", "keeps trying")
+	expect(t, node, []string{program, "status", "--wait=1m"}, nil, 5, "token")
+	expect(t, node, []string{program, "check"}, nil, 5, "credentials")
 	wantNone(t, node, binDir+"/kubelet")
 
 	node.WriteFile(t, "/usr/local/bin/kubelet", "#!/bin/sh\necho Kubernetes v1.99.0\n", 0o755)

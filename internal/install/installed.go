@@ -1,0 +1,43 @@
+package install
+
+import (
+	"errors"
+	"os"
+
+	"github.com/spf13/pflag"
+)
+
+// AdoptInstalled fills in, from the service's settings, the flags and variables that this run does not give.
+// It does nothing for a user who cannot read them.
+func AdoptInstalled(flags *pflag.FlagSet) error {
+	if os.Geteuid() != 0 {
+		return nil
+	}
+	last, err := readRecord()
+	if err != nil || last.Service == "" {
+		return err
+	}
+	installed := settings{last.Args, variables{}}
+	if err := installed.env.addFrom(last.Service.envFile()); err != nil {
+		return err
+	}
+	return installed.fillIn(flags)
+}
+
+func (s settings) fillIn(flags *pflag.FlagSet) error {
+	given, err := givenSettings(nil)
+	if err != nil {
+		return err
+	}
+	flags.Visit(func(flag *pflag.Flag) { given.args = append(given.args, "--"+flag.Name+"=") })
+	if given.has("server") || given.env["K3S_URL"]+given.env["RKE2_URL"] != "" {
+		return nil // another server must not be sent this one's token
+	}
+	merged := given.addedTo(s)
+	for _, arg := range merged.args {
+		if name, value := splitArg(arg); !given.has(name) {
+			err = errors.Join(err, flags.Set(name, value))
+		}
+	}
+	return errors.Join(err, merged.adoptEnvironment())
+}

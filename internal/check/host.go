@@ -38,7 +38,7 @@ func (c *checker) hasIPv6() bool {
 	return slices.ContainsFunc(c.cluster().ClusterCIDRs, func(cidr netip.Prefix) bool { return cidr.Addr().Is6() })
 }
 
-func (c *checker) modules() Result {
+func (c *checker) neededModules() []string {
 	needed := host.Kernel{IPv6: c.hasIPv6()}.Modules()
 	if module := map[string]string{"vxlan": "vxlan", "wireguard-native": "wireguard"}[c.cluster().FlannelBackend]; module != "" {
 		needed = append(needed, module)
@@ -46,6 +46,11 @@ func (c *checker) modules() Result {
 	if !c.cluster().DisableNPC {
 		needed = append(needed, "nf_tables", "nft_ct", "nft_fib_inet")
 	}
+	return needed
+}
+
+func (c *checker) modules() Result {
+	needed := c.neededModules()
 	if _, err := os.Stat("/proc/modules"); err != nil {
 		return skipped("modules", "this kernel loads none, so it must have these built in: "+strings.Join(needed, ", "))
 	}

@@ -18,8 +18,7 @@ func checkCommand() *cobra.Command {
 	show := withOutput(cmd)
 	flags := withSettings(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		// A service that is still fetching its programs has no gates, and no agent yet.
-		if running, err := status.Local.Read(cmd.Context()); err != nil || len(running.Gates) == 0 {
+		if running, err := status.Local.Read(cmd.Context()); err != nil || !check.IsAgents(running) {
 			if err := install.AdoptInstalled(cmd.Flags()); err != nil {
 				install.Console().Warn("the service's settings are not used: ", err)
 			}

@@ -88,6 +88,8 @@ func (r rig) refusals(t *testing.T) {
 	expect(t, node, r.curlLine(first), r.joining(t), 7, "newer than the apiserver")
 	node.Run(t, "rm", "/usr/local/bin/kubelet")
 	expect(t, node, r.curlLine(first, "--snapshotter=stargz"), r.joining(t), 2, "stargz")
+	// That failure started the earlier service again, which now has its programs and would take the port.
+	node.Run(t, "systemctl", "stop", "k3join")
 	node.Listen(t, "127.0.0.1:6444") // only the agent itself finds this
 	expect(t, node, r.curlLine(first), nil, 2, "lb-server-port")
 	expect(t, node, r.curlLine(first, "--lb-server-port=7444"), nil, 0)

@@ -70,6 +70,11 @@ func TestCloudInitMakesANode(t *testing.T) {
 		t.Fatalf("the Node's conditions are %v", node.Status.Conditions)
 	}
 	pod := (&lab.Node{Host: &lab.Host{Name: "vm"}}).Pod("witness")
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Log(c.Kubectl(t, "get", "events"))
+		}
+	})
 	// With this the pod sees the machine's cgroup namespace.
 	pod.Spec.Containers[0].SecurityContext = &corev1.SecurityContext{Privileged: new(true)}
 	cgroup := c.Exec(t, c.RunPod(t, pod), "cat", "/proc/1/cgroup")

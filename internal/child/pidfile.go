@@ -60,7 +60,7 @@ func KillRecorded(ctx context.Context, pidFile string) error {
 		_ = unix.Kill(pid, unix.SIGKILL)
 		return nil
 	}
-	defer unix.Close(fd) //nolint:errcheck // nothing was written
+	defer unix.Close(fd)
 	if err := unix.PidfdSendSignal(fd, unix.SIGKILL, nil, 0); err != nil && !errors.Is(err, unix.ESRCH) {
 		return fmt.Errorf("ending process %d of an earlier run: %w", pid, err)
 	}

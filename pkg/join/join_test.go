@@ -3,6 +3,7 @@ package join_test
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -25,7 +26,7 @@ func Example() {
 	defer server.Close()
 	dir, err := os.MkdirTemp("", "agent")
 	must(err)
-	defer os.RemoveAll(dir) //nolint:errcheck // an example
+	defer os.RemoveAll(dir)
 
 	url, err := join.ParseServer(server.URL(), join.K3s)
 	must(err)
@@ -195,7 +196,7 @@ func TestRestartNeedsNoTokenAndSignsNothing(t *testing.T) {
 		t.Errorf("config = %+v", state.Config)
 	}
 	for _, request := range server.Record().Requests {
-		if request.Method != "GET" || request.Password != "" {
+		if request.Method != http.MethodGet || request.Password != "" {
 			t.Errorf("request %+v", request)
 		}
 	}

@@ -113,7 +113,7 @@ get_debian() {
 install_host_packages() {
 	local package missing=()
 	for package in busybox-static iproute2 iptables nftables conntrack ipset kmod util-linux systemd \
-		libdevmapper1.02.1 shellcheck curl gcc libc6-dev; do
+		libdevmapper1.02.1 shellcheck curl openssl gcc libc6-dev; do
 		[ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
 	done
 	if [ ${#missing[@]} -eq 0 ]; then

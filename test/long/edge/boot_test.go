@@ -60,7 +60,9 @@ func TestConfigThatChangedMeanwhileIsApplied(t *testing.T) {
 	r.restart()
 	r.awaitProcess("kubelet")
 
-	server.Supervisor(t).Update(func(s *supervisor.Settings) { s.Config.ClusterDomain, s.Config.DisableKubeProxy = "changed.example", true })
+	server.Supervisor(t).Update(func(s *supervisor.Settings) {
+		s.Config.ClusterDomain, s.Config.DisableKubeProxy = "changed.example", true
+	})
 	server.Start(t)
 	r.await("the new config", func() error {
 		config, err := r.cluster.TryKubectl("get", "--raw", "/api/v1/nodes/edge/proxy/configz")

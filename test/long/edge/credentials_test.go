@@ -1,6 +1,7 @@
 package edge
 
 import (
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -38,7 +39,7 @@ func TestRenewalWithNoToken(t *testing.T) {
 	server.CloseConnections() // so that the tunnel, and the apiserver's line to the kubelet, need the new ones too
 	r.awaitExec()
 	same()
-	signed := slices.DeleteFunc(server.Record().Requests, func(request supervisor.Request) bool { return request.Method != "POST" })
+	signed := slices.DeleteFunc(server.Record().Requests, func(request supervisor.Request) bool { return request.Method != http.MethodPost })
 	if len(signed) < 4 || len(signed) > 8 {
 		t.Errorf("%d certificates were signed in a little over one lifetime", len(signed))
 	}

@@ -47,7 +47,7 @@ func runWithDiskFault(t *testing.T, cmd *exec.Cmd, dir string, n int, kill bool)
 	if err := <-started; err != nil {
 		t.Fatal(err)
 	}
-	defer unix.Close(listener) //nolint:errcheck // nothing was written
+	defer unix.Close(listener)
 	ended := make(chan struct{})
 	go func() { _ = cmd.Wait(); close(ended) }()
 

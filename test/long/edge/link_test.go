@@ -145,7 +145,9 @@ func TestEveryServerReplaced(t *testing.T) {
 	cluster := lab.NewCluster(t, lab.Options{StandIn: true})
 	node, first := cluster.NewNode(t, "edge"), cluster.Servers[0]
 	hosts := node.ReadFile(t, "/etc/hosts")
-	pointAt := func(server *lab.Server) { node.WriteFile(t, "/etc/hosts", hosts+"\n"+server.Host.IP()+" cluster.example\n", 0o644) }
+	pointAt := func(server *lab.Server) {
+		node.WriteFile(t, "/etc/hosts", hosts+"\n"+server.Host.IP()+" cluster.example\n", 0o644)
+	}
 	pointAt(first)
 	r := join(t, cluster, node, lab.Agent{Args: []string{"--server=cluster.example"}})
 

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Makes a Debian 12 disk with cloud-init and nothing of Kubernetes, and copies its kernel out, once.
+# Makes a Debian 12 disk with cloud-init, and copies its kernel out, once. Of a node's programs it has only
+# runc, because the lab's own needs a libseccomp that is not on the disk.
 # Usage: image.sh DIR
 set -euo pipefail
 dir=$1
@@ -15,7 +16,7 @@ echo "vm: making the disk"
 rm -rf --one-file-system "$dir"
 mkdir -p "$dir"
 mmdebstrap --quiet --variant=minbase --aptopt='APT::Sandbox::User "root"' \
-	--include=linux-image-cloud-amd64,systemd-sysv,udev,dbus,cloud-init,ifupdown,iproute2,iptables,curl,ca-certificates \
+	--include=linux-image-cloud-amd64,systemd-sysv,udev,dbus,cloud-init,ifupdown,iproute2,iptables,curl,ca-certificates,runc \
 	bookworm "$dir/root"
 cp "$dir"/root/boot/vmlinuz-* "$dir/kernel"
 cp "$dir"/root/boot/initrd.img-* "$dir/initrd"

@@ -57,8 +57,8 @@ func Append(rule []string) string {
 	return command
 }
 
-// Purge removes the table's chains whose names contain one of the marks, and
-// each rule elsewhere that does, as a jump to such a chain or in a comment.
+// Purge removes the table's chains whose names start with one of the marks, and
+// each rule elsewhere that leads to such a chain or whose comment starts so.
 func (t Tables) Purge(ctx context.Context, table string, marks ...string) error {
 	saved, err := t.run(ctx, "-save", "", "-t", table)
 	if err != nil {
@@ -73,17 +73,21 @@ func (t Tables) Purge(ctx context.Context, table string, marks ...string) error 
 
 func purgeCommands(saved string, marks []string) []string {
 	marked := func(text string) bool {
-		return slices.ContainsFunc(marks, func(mark string) bool { return strings.Contains(text, mark) })
+		return slices.ContainsFunc(marks, func(mark string) bool { return strings.HasPrefix(text, mark) })
+	}
+	mentions := func(rule string) bool {
+		return slices.ContainsFunc([]string{" -j ", " -g ", ` --comment "`}, func(option string) bool {
+			_, value, _ := strings.Cut(rule, option)
+			return marked(value)
+		})
 	}
 	var flushes, rules, chains []string
 	for line := range strings.SplitSeq(saved, "\n") {
 		if declared, ok := strings.CutPrefix(line, ":"); ok && marked(declared) {
 			chain, _, _ := strings.Cut(declared, " ")
 			flushes, chains = append(flushes, ":"+chain+" - [0:0]"), append(chains, "-X "+chain)
-		} else if rule, ok := strings.CutPrefix(line, "-A "); ok && marked(rule) {
-			if chain, _, _ := strings.Cut(rule, " "); !marked(chain) {
-				rules = append(rules, "-D "+rule)
-			}
+		} else if rule, ok := strings.CutPrefix(line, "-A "); ok && !marked(rule) && mentions(rule) {
+			rules = append(rules, "-D "+rule)
 		}
 	}
 	return slices.Concat(flushes, rules, chains)

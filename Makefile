@@ -28,6 +28,7 @@ test: test-unit test-e2e ## Set up, then run the unit and end-to-end tests
 
 test-unit: ## Run the unit tests with the race detector
 	CGO_ENABLED=1 go test -race -vet=off $(UNIT_PACKAGES)
+	go test -vet=off -run=RefusedDial ./pkg/tunnel
 
 ifeq ($(shell id -u),0)
 # As root, some unit tests use the host packages.

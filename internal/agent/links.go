@@ -16,12 +16,15 @@ import (
 	"github.com/k3join/k3join/internal/config"
 	"github.com/k3join/k3join/internal/dial"
 	"github.com/k3join/k3join/internal/kube"
+	"github.com/k3join/k3join/internal/retry"
 	"github.com/k3join/k3join/internal/servers"
 	"github.com/k3join/k3join/pkg/executor"
 	"github.com/k3join/k3join/pkg/fault"
 	"github.com/k3join/k3join/pkg/join"
 	"github.com/k3join/k3join/pkg/tunnel"
 )
+
+const portRelease = 2 * time.Second
 
 // links is the node's ways to its servers.
 type links struct {
@@ -61,7 +64,14 @@ func (a *Agent) newLinks() (l *links, err error) {
 
 // newBalancer does not share its port, as k3s does: so the two agents cannot run at once.
 func (a *Agent) newBalancer(role, server string, port uint16) (*listeningBalancer, error) {
-	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(loopback(port)))
+	// An agent that has just ended can leave the port open for a moment.
+	ctx, cancel := context.WithTimeout(context.Background(), portRelease)
+	defer cancel()
+	var listener *net.TCPListener
+	err := retry.Loop{Log: a.log, First: 10 * time.Millisecond, Quiet: 2 * portRelease}.Do(ctx, func(context.Context) (err error) {
+		listener, err = net.ListenTCP("tcp", net.TCPAddrFromAddrPort(loopback(port)))
+		return err
+	})
 	if err != nil {
 		return nil, fault.New(fault.BadInput, "lb-server-port", err, fmt.Sprintf("stop the %s agent or server that has the port, or choose another", a.cfg.Product))
 	}

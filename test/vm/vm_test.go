@@ -77,11 +77,18 @@ func TestCloudInitMakesANode(t *testing.T) {
 	})
 	// With this the pod sees the machine's cgroup namespace.
 	pod.Spec.Containers[0].SecurityContext = &corev1.SecurityContext{Privileged: new(true)}
-	cgroup := c.Exec(t, c.RunPod(t, pod), "cat", "/proc/1/cgroup")
+	pod = c.RunPod(t, pod)
+	cgroup := c.Exec(t, pod, "cat", "/proc/1/cgroup")
 	t.Log(cgroup)
 	if !strings.HasPrefix(cgroup, "0::/kubepods.slice/") || !strings.HasSuffix(cgroup, ".scope") {
 		t.Error("want a systemd scope under cgroup v2")
 	}
+
+	// Unlike the lab's hosts, this machine has a clock of its own. It is set back by years, and then put right.
+	c.Exec(t, pod, "sh", "-c", `now=$(date +%s); date -s @1600000000; sleep 20; date -s @$((now + 20))`)
+	awaitLine(t, console, "days behind the start of the certificate")
+	awaitLine(t, console, "s [component=join]") // the end of "succeeded on attempt …"
+	c.Exec(t, pod, "true")
 }
 
 // boot starts the machine, whose only link is the tap, and returns the path of its console's log.

@@ -13,8 +13,8 @@ import (
 	"github.com/k3join/k3join/pkg/join"
 )
 
-// A step brings one part of the node in line with what is known now. It does
-// not wait for anything, and does nothing if its settings have not changed.
+// A step brings one part of the node in line with what is known now. It never
+// waits for a server, and does nothing if its settings have not changed.
 type step func(context.Context) error
 
 func when(condition func() bool, steps ...step) step {

@@ -53,16 +53,5 @@ func (a *Agent) keepNode(context.Context) error {
 func (a *Agent) awaitNodeReady(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, nodePatience)
 	defer cancel()
-	for {
-		changed := a.changed.Next()
-		err := a.node.Ready()
-		if err == nil {
-			return nil
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return err
-		}
-	}
+	return a.changed.Until(ctx, a.node.Ready)
 }

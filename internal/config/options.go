@@ -4,6 +4,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/k3join/k3join/pkg/cri"
 	"github.com/k3join/k3join/pkg/join"
 	"github.com/k3join/k3join/pkg/token"
 )
@@ -78,7 +79,7 @@ func (c *Config) topics() []topic {
 			{name: "selinux", env: "SELINUX", parser: toggle(&c.SELinux), usage: "turn on SELinux in containerd"},
 		}},
 		{"Images", []option{
-			{name: "pause-image", value: "rancher/mirrored-pause:3.10.2", parser: text(&c.PauseImage), usage: "`image` of pod sandboxes"},
+			{name: "pause-image", value: cri.DefaultPauseImage, parser: text(&c.PauseImage), usage: "`image` of pod sandboxes"},
 			{name: "private-registry", value: "/etc/rancher/<product>/registries.yaml", parser: path(&c.RegistriesFile), usage: "`file` with registry mirrors and credentials"},
 			{name: "disable-default-registry-endpoint", parser: toggle(&c.DisableDefaultEndpoint), usage: "never fall back from a mirror to the registry itself"},
 			{name: "airgap-extra-registry", parser: list(&c.AirgapExtraRegistries, verbatim), usage: "another `registry` under which to name imported images"},

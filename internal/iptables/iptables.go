@@ -9,11 +9,11 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/k3join/k3join/internal/child"
 	"github.com/k3join/k3join/pkg/fault"
 )
 
@@ -98,8 +98,8 @@ func (t Tables) run(ctx context.Context, suffix, input string, args ...string) (
 	if t.IPv6 {
 		name = "ip6tables" + suffix
 	}
-	path, ok := t.find(name)
-	if !ok {
+	path, err := child.Find(name, t.SearchPath)
+	if err != nil {
 		return "", fault.New(fault.BadRuntime, "pod network",
 			fmt.Errorf("%s is %w in %s", name, ErrNotInstalled, strings.Join(t.SearchPath, ", ")), "install the iptables package")
 	}
@@ -114,13 +114,4 @@ func (t Tables) run(ctx context.Context, suffix, input string, args ...string) (
 		return "", fmt.Errorf("%s: %w: %s", path, err, strings.Join(strings.Fields(complaint.String()), " "))
 	}
 	return string(output), nil
-}
-
-func (t Tables) find(name string) (string, bool) {
-	for _, dir := range t.SearchPath {
-		if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil {
-			return path, true
-		}
-	}
-	return "", false
 }

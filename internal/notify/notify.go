@@ -1,7 +1,10 @@
 // Package notify tells any number of goroutines that something happened.
 package notify
 
-import "sync"
+import (
+	"context"
+	"sync"
+)
 
 // Signal is a broadcast that can fire many times. The zero value is ready to use.
 type Signal struct {
@@ -31,5 +34,21 @@ func (s *Signal) Fire() {
 	if s.next != nil {
 		close(s.next)
 		s.next = nil
+	}
+}
+
+// Until calls check now and after each Fire, until it returns nil. If ctx ends first, it returns check's latest error.
+func (s *Signal) Until(ctx context.Context, check func() error) error {
+	for {
+		fired := s.Next()
+		err := check()
+		if err == nil {
+			return nil
+		}
+		select {
+		case <-fired:
+		case <-ctx.Done():
+			return err
+		}
 	}
 }

@@ -202,18 +202,7 @@ func (n *Network) ensureRules(ctx context.Context) error {
 func (n *Network) Ready(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, readyWait)
 	defer cancel()
-	for {
-		changed := n.changed.Next()
-		err := n.missing()
-		if err == nil {
-			return nil
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return err
-		}
-	}
+	return n.changed.Until(ctx, n.missing)
 }
 
 func (n *Network) missing() error {

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"github.com/k3join/k3join/internal/ondisk"
 	"github.com/k3join/k3join/pkg/fault"
 )
 
@@ -18,7 +19,7 @@ const bundledPrograms = "k3join-programs"
 // in there, and in a place such as /tmp anyone could have made it.
 func bundleBeside(program string) (string, error) {
 	dir := filepath.Join(filepath.Dir(program), bundledPrograms)
-	if !exists(dir) {
+	if !ondisk.Occupied(dir) {
 		return "", nil
 	}
 	self, err := os.Stat(program)

@@ -16,6 +16,7 @@ import (
 	"github.com/k3join/k3join/internal/atomicfile"
 	"github.com/k3join/k3join/internal/config"
 	"github.com/k3join/k3join/internal/host"
+	"github.com/k3join/k3join/internal/ondisk"
 	"github.com/k3join/k3join/internal/stage"
 	"github.com/k3join/k3join/internal/statefile"
 	"github.com/k3join/k3join/internal/status"
@@ -152,7 +153,7 @@ func (in *installer) findStock(ctx context.Context) error {
 			in.rivals = append(in.rivals, stock)
 		}
 		switch {
-		case !inUse && (!in.takeOver || !isAgent || in.replaced != "" || exists(recordFile)):
+		case !inUse && (!in.takeOver || !isAgent || in.replaced != "" || ondisk.Exists(recordFile)):
 			continue
 		case err != nil:
 			return err

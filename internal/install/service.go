@@ -4,14 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 
 	"github.com/k3join/k3join/internal/atomicfile"
 	"github.com/k3join/k3join/internal/child"
+	"github.com/k3join/k3join/internal/ondisk"
 	"github.com/k3join/k3join/internal/reset"
 	"github.com/k3join/k3join/packaging"
 	"github.com/k3join/k3join/pkg/fault"
@@ -29,7 +28,7 @@ type service string
 
 // serviceNamed returns the service for this machine's init system, which in an image build is not running.
 func serviceNamed(name, systemdDir string) (service, error) {
-	if !systemdRuns() && exists("/sbin/openrc-run") {
+	if !systemdRuns() && ondisk.Exists("/sbin/openrc-run") {
 		return service(filepath.Join(openRCDir, name)), nil
 	}
 	if _, err := child.Find("systemctl", filepath.SplitList(servicePath)); err != nil {
@@ -39,7 +38,7 @@ func serviceNamed(name, systemdDir string) (service, error) {
 }
 
 // systemdRuns is the test of sd_booted(3).
-func systemdRuns() bool { return exists("/run/systemd/system") }
+func systemdRuns() bool { return ondisk.Exists("/run/systemd/system") }
 
 func (s service) isSystemd() bool { return strings.HasSuffix(string(s), ".service") }
 
@@ -168,9 +167,4 @@ func otherNames(rivals []service) (names string) {
 		}
 	}
 	return names
-}
-
-func exists(path string) bool {
-	_, err := os.Lstat(path)
-	return !errors.Is(err, fs.ErrNotExist)
 }

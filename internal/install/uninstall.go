@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/k3join/k3join/internal/ondisk"
 	"github.com/k3join/k3join/internal/reset"
 	"github.com/k3join/k3join/pkg/fault"
 )
@@ -50,7 +51,7 @@ func PlanRemoval(ctx context.Context, out io.Writer) (*Removal, error) {
 	if last.Program != packagedProgram {
 		r.files = append(r.files, last.Program)
 	}
-	r.files = slices.DeleteFunc(r.files, func(path string) bool { return !exists(path) })
+	r.files = slices.DeleteFunc(r.files, func(path string) bool { return !ondisk.Occupied(path) })
 	return r, nil
 }
 

@@ -24,6 +24,9 @@ import (
 
 // The kubelet tells what its own probes found only to an apiserver, which may be the pod that waits. So we run them too.
 
+// maxRedirects is the kubelet's limit.
+const maxRedirects = 10
+
 // probe returns nil if each container of the pod is running and passes its probe, or has finished its job.
 func (m *Manager) probe(ctx context.Context, pod *manifest, pods []runtimePod) error {
 	containers, err := m.containersOf(ctx, pod, pods)
@@ -164,34 +167,51 @@ func probeHTTP(ctx context.Context, address string, action *corev1.HTTPGetAction
 		target = &url.URL{Path: action.Path}
 	}
 	target.Scheme, target.Host = strings.ToLower(string(cmp.Or(action.Scheme, corev1.URISchemeHTTP))), address
+	// The query may hold a secret, so no error shows it.
+	path, _, _ := strings.Cut(target.Path, "?")
+	shown := &url.URL{Scheme: target.Scheme, Host: target.Host, Path: path}
+
+	code, err := statusOf(ctx, target, action.HTTPHeaders)
+	if failure, ok := errors.AsType[*url.Error](err); ok {
+		err = failure.Err
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", shown, err)
+	}
+	if code >= http.StatusBadRequest {
+		return fmt.Errorf("%s answers %d", shown, code)
+	}
+	return nil
+}
+
+// statusOf asks like the kubelet: with no proxy, no check of the certificate, and no redirect to another host.
+func statusOf(ctx context.Context, target *url.URL, headers []corev1.HTTPHeader) (int, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), nil)
 	if err != nil {
-		return err
+		return 0, err
 	}
-	for _, header := range action.HTTPHeaders {
+	for _, header := range headers {
 		request.Header.Add(header.Name, header.Value)
 	}
 	request.Host = cmp.Or(request.Header.Get("Host"), request.Host)
-
-	// Like the kubelet: no proxy, no check of the certificate, and no redirect to another host.
 	client := http.Client{
 		Transport: &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}},
-		CheckRedirect: func(next *http.Request, _ []*http.Request) error {
+		CheckRedirect: func(next *http.Request, earlier []*http.Request) error {
 			if next.URL.Hostname() != target.Hostname() {
 				return http.ErrUseLastResponse
+			}
+			if len(earlier) >= maxRedirects {
+				return errors.New("it redirects without end")
 			}
 			return nil
 		},
 	}
 	response, err := client.Do(request)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	defer response.Body.Close()
-	if response.StatusCode >= http.StatusBadRequest {
-		return fmt.Errorf("%s answers %d", target, response.StatusCode)
-	}
-	return nil
+	return response.StatusCode, nil
 }
 
 func probeGRPC(ctx context.Context, address string, service *string) error {

@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/health"
 	healthapi "google.golang.org/grpc/health/grpc_health_v1"
+	corev1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
@@ -231,6 +232,33 @@ func TestNetworkProbes(t *testing.T) {
 		err := r.probeContainer(context.Background(), pod, pod.Spec.Containers[0], &runtimeapi.Container{CreatedAt: time.Now().UnixNano()})
 		if (err == nil) != passes {
 			t.Errorf("%s gave %v", probe, err)
+		}
+	}
+}
+
+func TestAFailingProbeDoesNotShowItsQuery(t *testing.T) {
+	web := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch r.URL.Path {
+		case "/loop":
+			http.Redirect(w, r, r.RequestURI, http.StatusFound)
+		case "/broken":
+			panic(http.ErrAbortHandler)
+		default:
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+	}))
+	defer web.Close()
+	address := web.Listener.Addr().String()
+	for _, test := range []struct{ address, path, want string }{
+		{address, "/ready", "/ready answers 503"},
+		{address, "/100%", "answers 503"},
+		{address, "/loop", "/loop: it redirects without end"},
+		{address, "/broken", "/broken: "},
+		{"127.0.0.1:unnamed", "/ready", "invalid port"},
+	} {
+		got := fmt.Sprint(probeHTTP(t.Context(), test.address, &corev1.HTTPGetAction{Path: test.path + "?key=s3cret"}))
+		if !strings.Contains(got, test.want) || strings.Contains(got, "s3cret") {
+			t.Errorf("%v gave %s", test, got)
 		}
 	}
 }

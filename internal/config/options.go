@@ -123,10 +123,16 @@ func (c *Config) parseToken(text string) error {
 
 // parseTokenFile keeps a token that was given in the wrong place out of the messages that name the file.
 func (c *Config) parseTokenFile(text string) error {
-	if parsed, err := token.Parse(text); err == nil && (parsed.CAHash != "" || parsed.BootstrapID != "") {
+	if IsToken(text) {
 		return errors.New("it is a token, not the path of a file; give it as --token")
 	}
 	return path(&c.tokenFile).set(text)
+}
+
+// IsToken reports whether text is a full token or a bootstrap token. A bare password looks like any other word.
+func IsToken(text string) bool {
+	parsed, err := token.Parse(text)
+	return err == nil && (parsed.CAHash != "" || parsed.BootstrapID != "")
 }
 
 func parseTimeout(text string) (time.Duration, error) {

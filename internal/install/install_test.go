@@ -133,6 +133,23 @@ func TestGivenSettings(t *testing.T) {
 	}
 }
 
+func TestLongFlagsMayHaveOneDash(t *testing.T) {
+	t.Setenv("INSTALL_K3S_EXEC", "agent -docker -token=secret")
+	given, err := givenSettings(nil)
+	must(t, err)
+	same(t, []string{"--docker=true", "--token=secret"}, given.args)
+}
+
+func TestATokenInPlaceOfItsFileIsRefusedUnshown(t *testing.T) {
+	given, err := givenSettings([]string{"--config", t.TempDir() + "/none", "--token-file", "K10" + strings.Repeat("a", 64) + "::node:secret"})
+	must(t, err)
+	flags, err := given.flags()
+	must(t, err)
+	if _, err := flags.Load(); fault.CauseOf(err) != fault.BadInput || strings.Contains(err.Error(), "secret") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestALaterRunKeepsWhatItDoesNotGive(t *testing.T) {
 	earlier := settings{[]string{"--debug=true", "--server=old"}, variables{"K3S_TOKEN_FILE": "/t", "HTTPS_PROXY": "p"}}
 	same(t, earlier, settings{}.over(earlier))

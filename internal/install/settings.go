@@ -70,7 +70,7 @@ func givenSettings(args []string) (given settings, err error) {
 // normalArgs spells the agent's flags in one way, with paths that hold in any directory.
 func normalArgs(args []string) (normal []string, err error) {
 	set := flagSet(config.NewFlags())
-	err = set.ParseAll(args, func(flag *pflag.Flag, value string) error {
+	err = set.ParseAll(config.WithTwoDashes(args), func(flag *pflag.Flag, value string) error {
 		value = typed.Clean(value)
 		if kind, _ := pflag.UnquoteUsage(flag); kind == "file" || kind == "directory" {
 			value = absolute(value)
@@ -104,8 +104,9 @@ func notOneLine(name string) error {
 	return fault.New(fault.BadInput, name, errors.New("its value has a line break or another control character"), "")
 }
 
+// absolute leaves a token as it is, so that one given in place of its file is still refused as such.
 func absolute(path string) string {
-	if full, err := filepath.Abs(path); path != "" && err == nil {
+	if full, err := filepath.Abs(path); path != "" && err == nil && !config.IsToken(path) {
 		return full
 	}
 	return path

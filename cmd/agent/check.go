@@ -7,6 +7,7 @@ import (
 
 	"github.com/k3join/k3join/internal/check"
 	"github.com/k3join/k3join/internal/install"
+	"github.com/k3join/k3join/internal/logging"
 	"github.com/k3join/k3join/internal/status"
 )
 
@@ -18,9 +19,9 @@ func checkCommand() *cobra.Command {
 	show := withOutput(cmd)
 	flags := withSettings(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if running, err := status.Local.Read(cmd.Context()); err != nil || !check.IsAgents(running) {
+		if running, err := status.Local.Read(cmd.Context()); err != nil || !running.FromAgent() {
 			if err := install.AdoptInstalled(cmd.Flags()); err != nil {
-				install.Console().Warn("the service's settings are not used: ", err)
+				logging.Console().Warn("the service's settings are not used: ", err)
 			}
 		}
 		report := check.Run(cmd.Context(), flags, status.Local)

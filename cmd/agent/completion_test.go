@@ -8,18 +8,10 @@ import (
 )
 
 func TestCompletion(t *testing.T) {
-	run := func(args ...string) (string, error) {
-		var out strings.Builder
-		root := rootCommand()
-		root.SetOut(&out)
-		root.SetArgs(args)
-		err := root.ExecuteContext(t.Context())
-		return out.String(), err
-	}
-	if _, err := run("completion", "bsh"); fault.CauseOf(err) != fault.BadInput {
+	if _, err := run(t, "completion", "bsh"); fault.CauseOf(err) != fault.BadInput {
 		t.Errorf("for an unknown shell, got %v", err)
 	}
-	if out, err := run("__complete", "stage", "--mirr"); err != nil || !strings.Contains(out, "--mirror\tURL below") {
+	if out, err := run(t, "__complete", "stage", "--mirr"); err != nil || !strings.Contains(out, "--mirror\tURL below") {
 		t.Errorf("got %q, %v", out, err)
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/k3join/k3join/internal/agent"
 	"github.com/k3join/k3join/internal/install"
+	"github.com/k3join/k3join/internal/logging"
 )
 
 func installCommand() *cobra.Command {
@@ -31,7 +32,7 @@ Run it again to upgrade: settings are kept, and pods keep running.
 		if slices.Contains(args, "--help") || slices.Contains(args, "-h") {
 			return cmd.Help()
 		}
-		err := install.Run(cmd.Context(), args, install.Console())
+		err := install.Run(cmd.Context(), args, logging.Console())
 		if misuse, ok := errors.AsType[*install.FlagError](err); ok {
 			return cmd.FlagErrorFunc()(cmd, misuse.Err)
 		}

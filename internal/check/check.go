@@ -15,6 +15,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/k3join/k3join/internal/config"
+	"github.com/k3join/k3join/internal/logging"
 	"github.com/k3join/k3join/internal/podnet"
 	"github.com/k3join/k3join/internal/status"
 	"github.com/k3join/k3join/pkg/join"
@@ -60,14 +61,9 @@ func withoutSettings(err error) Report {
 	return newReport([]Result{failed(name, err), privileges(), cgroups()})
 }
 
-// IsAgents is false for the report of a service that is still fetching the node's programs, which has no components.
-func IsAgents(report status.Report) bool { return len(report.Components) > 0 }
-
 func newChecker(ctx context.Context, cfg *config.Config, agentDir status.Dir) *checker {
-	silent := logrus.New()
-	silent.SetLevel(logrus.PanicLevel)
-	c := &checker{cfg: cfg, log: silent}
-	if report, err := agentDir.Read(ctx); err == nil && IsAgents(report) {
+	c := &checker{cfg: cfg, log: logging.Silent()}
+	if report, err := agentDir.Read(ctx); err == nil && report.FromAgent() {
 		// A service may have its settings in its own files, which a shell does not read.
 		c.agent, cfg.Server = &report, cmp.Or(cfg.Server, &url.URL{Scheme: "https", Host: report.Server})
 		if cfg.NodeName == "" {

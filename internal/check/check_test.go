@@ -100,6 +100,15 @@ func TestEachStepOfAJoin(t *testing.T) {
 	}
 }
 
+func TestStageIsAdvisedOnlyForWhatItFetches(t *testing.T) {
+	report := run(t, "--docker")
+	for name, fetched := range map[string]bool{"kubelet": true, "cri-dockerd": false, "iptables": false} {
+		if got := report.line(name); got.Outcome != Fail || strings.Contains(got.Fix, "k3join stage") != fetched {
+			t.Errorf("got %v", got)
+		}
+	}
+}
+
 func TestAPortClashesOnlyOnItsAddress(t *testing.T) {
 	for address, want := range map[string]bool{"127.0.0.1:0": true, "127.0.0.2:0": false} {
 		listener, err := net.Listen("tcp", address)

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/k3join/k3join/internal/host"
+	"github.com/k3join/k3join/internal/ondisk"
 )
 
 const (
@@ -31,7 +32,11 @@ func cgroups() Result {
 	if err == nil && !found.CPUQuota {
 		return warned("cgroups", "version 1, with no CPU quota, so pods' CPU limits do not hold", "use a kernel with CONFIG_CFS_BANDWIDTH")
 	}
-	return judged("cgroups", map[bool]string{true: "version 2", false: "version 1"}[found.Unified]+", with the controllers that the kubelet needs", err)
+	version := "version 1"
+	if found.Unified {
+		version = "version 2"
+	}
+	return judged("cgroups", version+", with the controllers that the kubelet needs", err)
 }
 
 func (c *checker) hasIPv6() bool {
@@ -51,7 +56,7 @@ func (c *checker) neededModules() []string {
 
 func (c *checker) modules() Result {
 	needed := c.neededModules()
-	if _, err := os.Stat("/proc/modules"); err != nil {
+	if !ondisk.Exists("/proc/modules") {
 		return skipped("modules", "this kernel loads none, so it must have these built in: "+strings.Join(needed, ", "))
 	}
 	var system unix.Utsname
@@ -65,8 +70,7 @@ func findModules(needed []string, loadedDir, installedDir string) Result {
 	builtIn, _ := os.ReadFile(filepath.Join(installedDir, "modules.builtin"))
 	installed := string(loadable) + string(builtIn)
 	missing := slices.DeleteFunc(slices.Clone(needed), func(name string) bool {
-		_, err := os.Stat(filepath.Join(loadedDir, name))
-		return err == nil || strings.Contains(installed, "/"+name+".ko")
+		return ondisk.Exists(filepath.Join(loadedDir, name)) || strings.Contains(installed, "/"+name+".ko")
 	})
 	if len(missing) > 0 {
 		return warned("modules", "neither loaded nor in "+installedDir+": "+strings.Join(missing, ", "),
@@ -84,10 +88,7 @@ func (c *checker) disk() Result {
 }
 
 func diskAt(dir string) Result {
-	var stat unix.Statfs_t
-	for existing := dir; unix.Statfs(existing, &stat) != nil && existing != filepath.Dir(existing); {
-		existing = filepath.Dir(existing)
-	}
+	stat := host.FileSystemOf(dir)
 	if stat.Flags&unix.ST_RDONLY != 0 {
 		return unfit("disk", dir+" is on a read-only file system", "mount a writable one there")
 	}

@@ -154,7 +154,10 @@ func (c *checker) verify(ctx context.Context, a *attempt, client *join.Client) {
 	a.add(clock(session.Skew))
 
 	cluster, err := session.CheckCredentials(ctx)
-	accepted := map[bool]string{true: "the token", false: "the node's certificate"}[tokenErr == nil]
+	accepted := "the token"
+	if tokenErr != nil {
+		accepted = "the node's certificate"
+	}
 	if !a.add(judged("credentials", "the server accepts "+accepted, err)) {
 		return
 	}
@@ -176,6 +179,9 @@ func clock(skew time.Duration) Result {
 	if skew.Abs() <= notableSkew {
 		return passed("clock", "within a minute of the server's")
 	}
-	side := map[bool]string{true: " ahead of", false: " behind"}[skew > 0]
+	side := " behind"
+	if skew > 0 {
+		side = " ahead of"
+	}
 	return warned("clock", join.Roughly(skew)+side+" the server's", "set it, for example with NTP")
 }

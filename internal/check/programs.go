@@ -21,7 +21,9 @@ func (c *checker) versioned(ctx context.Context, name string) (Result, string) {
 	path, err := child.Find(name, c.cfg.SearchPath())
 	if err != nil {
 		result := failed(name, err)
-		result.Fix = "run `k3join stage`, or name its directory with --bin-dir"
+		if name == "cri-dockerd" { // which stage does not fetch
+			result.Fix = "install it, or name its directory with --bin-dir"
+		}
 		return result, ""
 	}
 	version, err := programs.Version(ctx, path)
@@ -77,7 +79,7 @@ func (c *checker) cniPlugins() Result {
 
 // iptables lists no rules, since that would load modules.
 func (c *checker) iptables(ctx context.Context) Result {
-	const name, install = "iptables", "install the iptables package"
+	const name = "iptables"
 	found, version := c.versioned(ctx, name)
 	if cluster := c.cluster(); cluster.DisableKubeProxy && cluster.FlannelBackend == podnet.BackendNone {
 		return skipped(name, "the cluster has neither kube-proxy nor flannel")
@@ -92,7 +94,7 @@ func (c *checker) iptables(ctx context.Context) Result {
 		}
 	}
 	if found.Outcome == Fail {
-		found.Fix = install + ", and have its directory, often /usr/sbin, on PATH"
+		found.Fix = "install the iptables package, and have its directory, often /usr/sbin, on PATH"
 	} else if slices.Contains([]string{"v1.8.0", "v1.8.1", "v1.8.2", "v1.8.3", "v1.8.4"}, version) {
 		return warned(name, found.Detail+", which in nft mode can add a rule again and again", "upgrade it, or switch it to legacy mode")
 	}

@@ -23,7 +23,7 @@ func ReadCapacity(dir string) (c Capacity) {
 	if unix.Sysinfo(&system) == nil {
 		c.Memory = int64(system.Totalram) * int64(system.Unit)
 	}
-	disk := fileSystemOf(dir)
+	disk := FileSystemOf(dir)
 	c.Disk = int64(disk.Blocks) * int64(disk.Frsize) //nolint:unconvert // its width differs by architecture
 	pools, _ := filepath.Glob("/sys/kernel/mm/hugepages/*/nr_hugepages")
 	for _, pool := range pools {
@@ -31,12 +31,4 @@ func ReadCapacity(dir string) (c Capacity) {
 		c.HugePages = c.HugePages || strings.TrimSpace(string(count)) != "0"
 	}
 	return c
-}
-
-// fileSystemOf describes the file system on which path is, or would be.
-func fileSystemOf(path string) (stat unix.Statfs_t) {
-	if unix.Statfs(path, &stat) != nil && path != filepath.Dir(path) {
-		return fileSystemOf(filepath.Dir(path))
-	}
-	return stat
 }

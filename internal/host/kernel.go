@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/k3join/k3join/internal/child"
+	"github.com/k3join/k3join/internal/ondisk"
 )
 
 // Kernel is what a node asks of the kernel.
@@ -48,12 +49,9 @@ func (k Kernel) Prepare(ctx context.Context, searchPath []string) error {
 }
 
 func loadModules(ctx context.Context, modules, searchPath []string) error {
-	missing := slices.DeleteFunc(modules, func(name string) bool {
-		_, err := os.Stat("/sys/module/" + name)
-		return err == nil
-	})
+	missing := slices.DeleteFunc(modules, func(name string) bool { return ondisk.Exists("/sys/module/" + name) })
 	// A kernel without that file has no modules: all that it can do is built in.
-	if _, err := os.Stat("/proc/modules"); err != nil || len(missing) == 0 {
+	if !ondisk.Exists("/proc/modules") || len(missing) == 0 {
 		return nil
 	}
 	modprobe, err := child.Find("modprobe", searchPath)
@@ -63,7 +61,7 @@ func loadModules(ctx context.Context, modules, searchPath []string) error {
 	cmd := exec.CommandContext(ctx, modprobe, append([]string{"-a"}, missing...)...)
 	cmd.Env = child.Environ()
 	if output, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("loading kernel modules: %s", strings.Join(strings.Fields(string(output)), " "))
+		return fmt.Errorf("loading kernel modules: %w: %s", err, strings.Join(strings.Fields(string(output)), " "))
 	}
 	return nil
 }

@@ -304,5 +304,6 @@ func (in *installer) restart(ctx context.Context) error {
 func (in *installer) wait(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, in.timeout)
 	defer cancel()
-	return status.Wait(ctx, func(progress string) { in.log.Info(progress) })
+	_, err := status.Local.Wait(ctx, func(progress string) { in.log.Info(progress) })
+	return err
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/k3join/k3join/internal/config"
+	"github.com/k3join/k3join/internal/logging"
 	"github.com/k3join/k3join/internal/reset"
 	"github.com/k3join/k3join/internal/statefile"
 	"github.com/k3join/k3join/internal/status"
@@ -238,7 +239,7 @@ func TestOnlyAStockAgentOrAHandBackKeepsTheNode(t *testing.T) {
 
 func TestStatusHasTheLatestFailureOfStaging(t *testing.T) {
 	dir := status.Dir(t.TempDir())
-	tell, stop := reportStaging(t.Context(), dir, status.Report{Server: "a:6443"}, Console())
+	tell, stop := reportStaging(t.Context(), dir, status.Report{Server: "a:6443"}, logging.Silent())
 	defer stop()
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()

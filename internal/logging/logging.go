@@ -48,6 +48,13 @@ func Setup(cfg *config.Config) *logrus.Logger {
 	return log
 }
 
+// Silent returns a log for work whose outcome is told in another way.
+func Silent() logrus.FieldLogger {
+	log := logrus.New()
+	log.SetLevel(logrus.PanicLevel)
+	return log
+}
+
 // toJournal compares, as systemd.exec(5) says to: the variable is inherited even where the stream is not.
 func toJournal() bool {
 	var stat unix.Stat_t

@@ -11,6 +11,7 @@ import (
 	"github.com/sirupsen/logrus"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/k3join/k3join/internal/logging"
 	"github.com/k3join/k3join/internal/retry"
 	"github.com/k3join/k3join/pkg/executor"
 )
@@ -107,8 +108,7 @@ func (m *Manager) serveUntilChange(ctx context.Context, watcher *fsnotify.Watche
 	defer cancel()
 	starting.Go(func() {
 		// The gates say what each pod waits for, so this loop logs nothing. It ends once all have been ready.
-		silent := &logrus.Logger{Level: logrus.PanicLevel}
-		_ = retry.Loop{Log: silent, First: 20 * time.Millisecond, Max: 5 * time.Second, Eager: 5 * time.Minute}.Do(ctx, m.advance)
+		_ = retry.Loop{Log: logging.Silent(), First: 20 * time.Millisecond, Max: 5 * time.Second, Eager: 5 * time.Minute}.Do(ctx, m.advance)
 	})
 	for {
 		select {

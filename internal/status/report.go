@@ -71,6 +71,9 @@ func (p Problem) isRefusal() bool {
 	return p.Cause == fault.UntrustedCA || p.Cause == fault.TokenRefused || p.Cause == fault.NameTaken
 }
 
+// FromAgent is false for the report of a service that is still fetching the node's programs, and so has no components.
+func (r Report) FromAgent() bool { return len(r.Components) > 0 }
+
 // Err returns nil for a node that is Ready, and else its first problem as a fault.
 func (r Report) Err() error {
 	if r.Ready {

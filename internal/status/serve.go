@@ -29,7 +29,7 @@ func (d Dir) socket() string   { return filepath.Join(string(d), "status.sock") 
 func (d Dir) exitFile() string { return filepath.Join(string(d), "exit.json") }
 
 // Serve sends each caller a line of JSON with the report, and another after each change, until ctx ends.
-// It reads nothing from them.
+// It takes no request from them.
 func (d Dir) Serve(ctx context.Context, report func() Report, changed *notify.Signal) error {
 	listener, err := d.listen()
 	if err != nil {

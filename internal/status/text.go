@@ -36,7 +36,11 @@ func (r Report) Text(paint colour.Painter) string {
 	}
 	t.heading("TUNNEL", "FOR", "LAST ERROR")
 	for _, tunnel := range r.Tunnels {
-		t.row(tunnel.Server, map[bool]string{true: "up", false: "down"}[tunnel.Up], age(tunnel.Since), r.brief(tunnel.LastError))
+		state := "down"
+		if tunnel.Up {
+			state = "up"
+		}
+		t.row(tunnel.Server, state, age(tunnel.Since), r.brief(tunnel.LastError))
 	}
 	t.heading("CERTIFICATE", "ENDS")
 	for _, cert := range r.Certificates {

@@ -12,9 +12,8 @@ import (
 	"net"
 	"time"
 
-	"github.com/sirupsen/logrus"
-
 	"github.com/k3join/k3join/internal/dial"
+	"github.com/k3join/k3join/internal/logging"
 	"github.com/k3join/k3join/internal/retry"
 	"github.com/k3join/k3join/internal/statefile"
 	"github.com/k3join/k3join/pkg/fault"
@@ -26,29 +25,21 @@ const (
 	seeLog      = "see its log, as with `journalctl -u k3join`"
 )
 
-// Wait waits for this machine's agent to start, and then until its Node is Ready. It returns at once
-// for a wrong token, CA or name, and else with the latest fault when ctx ends. progress, which may
-// be nil, is told each new thing that the node waits for. An agent that is about to be replaced
+// Wait waits for an agent to start, and then until its Node is Ready. It returns at once for a wrong
+// token, CA or name, and else with the latest fault when ctx ends. The report is nil if no agent ran by then.
+// progress is told each new thing that the node waits for. An agent that is about to be replaced
 // would answer too, so stop that one first.
-func Wait(ctx context.Context, progress func(string)) error {
-	_, err := Local.Wait(ctx, progress)
-	return err
-}
-
-// Wait is the function of that name. It also returns the last report, or nil if no agent was running by then.
 func (d Dir) Wait(ctx context.Context, progress func(string)) (latest *Report, err error) {
 	began, said := time.Now(), ""
 	say := func(gist, text string) {
-		if progress != nil && gist != said {
+		if gist != said {
 			progress(text)
 		}
 		said = gist
 	}
-	silent := logrus.New()
-	silent.SetLevel(logrus.PanicLevel)
 	var verdict error
 	// Only the socket is polled for. The loop's own result may be older than the verdict.
-	_ = retry.Loop{Log: silent, First: 5 * time.Millisecond, Max: 50 * time.Millisecond}.Do(ctx, func(ctx context.Context) error {
+	_ = retry.Loop{Log: logging.Silent(), First: 5 * time.Millisecond, Max: 50 * time.Millisecond}.Do(ctx, func(ctx context.Context) error {
 		err := d.follow(ctx, func(report Report) bool {
 			latest, verdict = &report, report.Err()
 			say(report.gist(), report.Summary)

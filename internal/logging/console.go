@@ -1,8 +1,6 @@
-package install
+package logging
 
-import (
-	"github.com/sirupsen/logrus"
-)
+import "github.com/sirupsen/logrus"
 
 // Console returns a log for someone who watches a command at work.
 func Console() logrus.FieldLogger {

@@ -11,8 +11,6 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/k3join/k3join/internal/atomicfile"
 	"github.com/k3join/k3join/internal/textfile"
 )
@@ -37,12 +35,6 @@ func NodeID(path, portable string) (string, error) {
 func IsDefaultName(name string) bool {
 	short, _, _ := strings.Cut(name, ".")
 	return slices.Contains([]string{"localhost", "raspberrypi", "ubuntu", "debian", "fedora", "alpine", "archlinux", "dietpi", "linux"}, short)
-}
-
-// InMemory reports whether path is, or would be, on a file system that a reboot empties.
-func InMemory(path string) bool {
-	kind := uint32(fileSystemOf(path).Type) // its width differs by architecture
-	return kind == unix.TMPFS_MAGIC || kind == unix.RAMFS_MAGIC
 }
 
 // HardwareID returns the firmware's serial for this machine, or "". Unlike /etc/machine-id, a copy of the disk does not carry it.

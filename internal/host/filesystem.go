@@ -1,0 +1,21 @@
+package host
+
+import (
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// FileSystemOf describes the file system on which path is, or would be.
+func FileSystemOf(path string) (stat unix.Statfs_t) {
+	if unix.Statfs(path, &stat) != nil && path != filepath.Dir(path) {
+		return FileSystemOf(filepath.Dir(path))
+	}
+	return stat
+}
+
+// InMemory reports whether path is, or would be, on a file system that a reboot empties.
+func InMemory(path string) bool {
+	kind := uint32(FileSystemOf(path).Type) // its width differs by architecture
+	return kind == unix.TMPFS_MAGIC || kind == unix.RAMFS_MAGIC
+}

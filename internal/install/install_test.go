@@ -165,19 +165,19 @@ func TestTheTokenLeavesTheArguments(t *testing.T) {
 	}
 	file := t.TempDir() + "/config.yaml"
 	given := settings{[]string{"--config=" + file, "--token=secret", "--server=https://a:6443"}, variables{}}
-	seclude := func() (settings, error) {
+	move := func() (settings, error) {
 		flags, err := given.flags()
 		must(t, err)
 		cfg, err := flags.Load()
 		must(t, err)
-		return given.secluded(cfg)
+		return given.withJoinInVariables(cfg)
 	}
-	saved, err := seclude()
+	saved, err := move()
 	must(t, err)
 	same(t, settings{given.args[:1], variables{"K3S_TOKEN": "secret", "K3S_URL": "https://a:6443"}}, saved)
 
 	put(t, file, "token: other\n")
-	_, err = seclude()
+	_, err = move()
 	same(t, fault.BadInput, fault.CauseOf(err))
 }
 

@@ -64,7 +64,7 @@ func stageUntilDone(ctx context.Context, node *stage.Node, options stage.Options
 		}
 		tell(err)
 		switch {
-		case !mayPass(err):
+		case !isWorthRetrying(err):
 			return retry.Permanent(err)
 		case fault.CauseOf(err) == fault.NoAnswer:
 			return retry.Within(refusedDelay, err)

@@ -3,8 +3,6 @@ package install
 import (
 	"bytes"
 	"errors"
-	"fmt"
-	"io/fs"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -132,18 +130,4 @@ func readInitScript(s service, env variables) ([]string, error) {
 	words, err := splitWords(line)
 	words = slices.DeleteFunc(words, func(word string) bool { return strings.HasPrefix(word, ">") || word == "2>&1" })
 	return words, errors.Join(err, env.addFrom("/etc/rancher/k3s/"+s.name()+".env"))
-}
-
-// addFrom takes the assignments of a file, if there is one.
-func (v variables) addFrom(path string) error {
-	text, err := textfile.Read(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	if err := v.addFile(string(text)); err != nil {
-		return fmt.Errorf("%s: %w", path, err)
-	}
-	return nil
 }

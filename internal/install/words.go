@@ -2,10 +2,6 @@ package install
 
 import (
 	"errors"
-	"fmt"
-	"maps"
-	"regexp"
-	"slices"
 	"strings"
 )
 
@@ -54,31 +50,4 @@ func shellWord(text string) string {
 // systemdWord quotes an argument of ExecStart.
 func systemdWord(text string) string {
 	return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, `$`, `$$`, `%`, `%%`).Replace(text) + `"`
-}
-
-// variables is an environment.
-type variables map[string]string
-
-// addFile takes the assignments of an environment file. As for systemd, a value needs no quotes around its spaces.
-func (v variables) addFile(text string) error {
-	for _, match := range regexp.MustCompile(`(?m)^[ \t]*(?:export[ \t]+)?(\w+)[ \t]*=(.*)$`).FindAllStringSubmatch(text, -1) {
-		value := strings.TrimSpace(match[2])
-		if strings.ContainsAny(value, `"'\`) {
-			words, err := splitWords(value)
-			if err != nil {
-				return fmt.Errorf("in the value of %s, %w", match[1], err)
-			}
-			value = strings.Join(words, " ")
-		}
-		v[match[1]] = value
-	}
-	return nil
-}
-
-func (v variables) file() []byte {
-	var text []byte
-	for _, name := range slices.Sorted(maps.Keys(v)) {
-		text = fmt.Appendf(text, "%s=%s\n", name, shellWord(v[name]))
-	}
-	return text
 }

@@ -39,6 +39,17 @@ func (t Tables) Has(ctx context.Context, table string, rule []string) (bool, err
 	return err == nil, err
 }
 
+// Rules returns the rules of a chain, as iptables-save words them. A missing chain has none.
+func (t Tables) Rules(ctx context.Context, table, chain string) (rules []string, err error) {
+	saved, err := t.run(ctx, "-save", "", "-t", table)
+	for line := range strings.SplitSeq(saved, "\n") {
+		if rule, ok := strings.CutPrefix(line, "-A "+chain+" "); ok {
+			rules = append(rules, rule)
+		}
+	}
+	return rules, err
+}
+
 // Apply runs the commands, in the syntax of iptables-restore, as one change to the table.
 func (t Tables) Apply(ctx context.Context, table string, commands []string) error {
 	_, err := t.run(ctx, "-restore", "*"+table+"\n"+strings.Join(commands, "\n")+"\nCOMMIT\n", "-w", "--noflush")

@@ -11,7 +11,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"sync"
 	"time"
 
@@ -20,13 +19,6 @@ import (
 	"github.com/k3join/k3join/internal/kube"
 	"github.com/k3join/k3join/internal/notify"
 	"github.com/k3join/k3join/internal/retry"
-)
-
-const (
-	// routineDelay gathers the news of other nodes' pods, which a rollout makes in bursts.
-	routineDelay = 50 * time.Millisecond
-	// routineSaveDelay spares flash storage that news. Policies and this node's pods are saved at once.
-	routineSaveDelay = 30 * time.Second
 )
 
 // Config is what an Enforcer needs to know.
@@ -149,16 +141,6 @@ func (e *Enforcer) retry(ctx context.Context, step func(context.Context) error) 
 	_ = retry.Loop{Log: e.config.Log, First: 20 * time.Millisecond}.Do(ctx, step) // the loop has logged each failure
 }
 
-func (e *Enforcer) keepInStep(ctx context.Context) {
-	for ctx.Err() == nil {
-		urgent, routine := e.mirror.urgent.Next(), e.mirror.routine.Next()
-		if e.mirror.pending() == nil {
-			e.retry(ctx, func(context.Context) error { return e.sync() })
-		}
-		await(ctx, urgent, routine, routineDelay)
-	}
-}
-
 // await returns at once on urgent news, and after the delay on routine news.
 func await(ctx context.Context, urgent, routine <-chan struct{}, delay time.Duration) {
 	var due <-chan time.Time
@@ -173,103 +155,4 @@ func await(ctx context.Context, urgent, routine <-chan struct{}, delay time.Dura
 		}
 		return
 	}
-}
-
-// sync brings the rules up to date: with the API if all of it is known, and else with the last cluster that was.
-func (e *Enforcer) sync() error {
-	e.syncing.Lock()
-	defer e.syncing.Unlock()
-	c, pending := e.mirror.snapshot()
-	if pending != nil {
-		if c = e.lastCluster(); c == nil {
-			return nil
-		}
-	}
-	relevant, err := e.update(c)
-	e.set(func() {
-		if e.failure = err; err != nil || pending != nil {
-			return
-		}
-		if e.relevant == nil || !sameEssentials(e.relevant, relevant) {
-			e.saveNow.Fire()
-		}
-		e.cluster, e.relevant = c, relevant
-	})
-	e.synced.Fire()
-	return err
-}
-
-func (e *Enforcer) lastCluster() *cluster {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.cluster
-}
-
-func (e *Enforcer) update(c *cluster) (relevant *cluster, err error) {
-	sandboxes, err := e.config.loadSandboxes()
-	if err != nil {
-		return nil, err
-	}
-	if e.config.HasStep {
-		e.warnOfBypass(c, sandboxes)
-	}
-	began := time.Now()
-	rules, relevant := compile(c, sandboxes)
-	if e.applied != nil && rules.equal(*e.applied) {
-		e.enforced = sandboxes
-		return relevant, nil
-	}
-	e.applied = nil
-	if err := e.config.apply(rules); err != nil {
-		return nil, err
-	}
-	e.applied, e.enforced = &rules, sandboxes
-	e.config.Log.Debugf("NetworkPolicy rules replaced in %s", time.Since(began).Round(100*time.Microsecond))
-	return relevant, nil
-}
-
-// guard puts the rules back when another program has removed or replaced them.
-func (e *Enforcer) guard(ctx context.Context) error {
-	return watchCommits(ctx, func() {
-		if e.checkApplied() {
-			return
-		}
-		e.config.Log.Warnf("the nftables table inet %s is gone or stale, as after a firewall's reload, so it is written again", tableName)
-		e.retry(ctx, func(context.Context) error { return e.sync() })
-	})
-}
-
-// checkApplied reports whether the rules are in force, and else has the next sync write them.
-func (e *Enforcer) checkApplied() bool {
-	e.syncing.Lock()
-	defer e.syncing.Unlock()
-	intact := e.config.inForce()
-	if !intact {
-		e.applied = nil
-	}
-	return intact
-}
-
-// sameEssentials reports whether two clusters have the same policies and the same pods on this node.
-// The mirror replaces whatever changes, so pointers tell.
-func sameEssentials(a, b *cluster) bool {
-	return slices.Equal(a.Policies, b.Policies) && slices.Equal(a.localPods(), b.localPods())
-}
-
-func (e *Enforcer) keepSaved(ctx context.Context) {
-	for ctx.Err() == nil {
-		now, synced := e.saveNow.Next(), e.synced.Next()
-		e.retry(ctx, e.save)
-		await(ctx, now, synced, routineSaveDelay)
-	}
-}
-
-func (e *Enforcer) save(context.Context) error {
-	e.mu.Lock()
-	relevant := e.relevant
-	e.mu.Unlock()
-	if relevant == nil {
-		return nil
-	}
-	return e.config.saveCluster(relevant)
 }

@@ -4,17 +4,34 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-	"strings"
 
 	"github.com/google/nftables/binaryutil"
 	"github.com/mdlayher/netlink"
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
-
-	"github.com/k3join/k3join/pkg/fault"
 )
+
+// guard puts the rules back when another program has removed or replaced them.
+func (e *Enforcer) guard(ctx context.Context) error {
+	return watchCommits(ctx, func() {
+		if e.checkApplied() {
+			return
+		}
+		e.config.Log.Warnf("the nftables table inet %s is gone or stale, as after a firewall's reload, so it is written again", tableName)
+		e.retry(ctx, func(context.Context) error { return e.sync() })
+	})
+}
+
+// checkApplied reports whether the rules are in force, and else has the next sync write them.
+func (e *Enforcer) checkApplied() bool {
+	e.syncing.Lock()
+	defer e.syncing.Unlock()
+	intact := e.config.inForce()
+	if !intact {
+		e.applied = nil
+	}
+	return intact
+}
 
 // watchCommits calls check at once and after each nftables transaction on the
 // host, until ctx ends. A firewall that reloads flushes every table, ours too.
@@ -41,25 +58,4 @@ func watchCommits(ctx context.Context, check func()) error {
 		_, err = conn.Receive()
 	}
 	return fmt.Errorf("following changes to nftables: %w", err)
-}
-
-// FilterBridges makes packets between two pods of a bridge pass the rules.
-// That includes IPv6 in any cluster, since pods have link-local addresses.
-func FilterBridges() error {
-	err := switchOn("/proc/sys/net/bridge/bridge-nf-call-ip6tables")
-	if err == nil || errors.Is(err, fs.ErrNotExist) {
-		err = switchOn("/proc/sys/net/bridge/bridge-nf-call-iptables")
-	}
-	if err != nil {
-		return fault.New(fault.UnfitHost, "NetworkPolicy", fmt.Errorf("traffic between pods on this node cannot be filtered, so it takes no pods: %w", err),
-			"load the br_netfilter module, or start the servers with --disable-network-policy")
-	}
-	return nil
-}
-
-func switchOn(sysctl string) error {
-	if value, err := os.ReadFile(sysctl); err != nil || strings.TrimSpace(string(value)) == "1" {
-		return err
-	}
-	return os.WriteFile(sysctl, []byte("1"), 0o600)
 }

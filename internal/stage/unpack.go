@@ -73,7 +73,7 @@ func copyPrograms(release Release, from, dir string) error {
 
 // writeProgram streams, since a small machine cannot hold several programs in memory.
 func writeProgram(name string, content io.Reader) error {
-	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o755) // a program
+	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o755)
 	if err != nil {
 		return err
 	}

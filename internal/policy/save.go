@@ -1,0 +1,34 @@
+package policy
+
+import (
+	"context"
+	"slices"
+	"time"
+)
+
+// routineSaveDelay spares flash storage the news of other nodes' pods. Policies and this node's pods are saved at once.
+const routineSaveDelay = 30 * time.Second
+
+func (e *Enforcer) keepSaved(ctx context.Context) {
+	for ctx.Err() == nil {
+		now, synced := e.saveNow.Next(), e.synced.Next()
+		e.retry(ctx, e.save)
+		await(ctx, now, synced, routineSaveDelay)
+	}
+}
+
+func (e *Enforcer) save(context.Context) error {
+	e.mu.Lock()
+	relevant := e.relevant
+	e.mu.Unlock()
+	if relevant == nil {
+		return nil
+	}
+	return e.config.saveCluster(relevant)
+}
+
+// sameEssentials reports whether two clusters have the same policies and the same pods on this node.
+// The mirror replaces whatever changes, so pointers tell.
+func sameEssentials(a, b *cluster) bool {
+	return slices.Equal(a.Policies, b.Policies) && slices.Equal(a.localPods(), b.localPods())
+}

@@ -91,7 +91,7 @@ func TestCloudInitMakesANode(t *testing.T) {
 	c.Exec(t, pod, "true")
 }
 
-// boot starts the machine, whose only link is the tap, and returns the path of its console's log.
+// boot starts the machine, whose only link is the tap, and returns the path of its console's log, which a failed test shows.
 func boot(t *testing.T, image string, tap lab.Tap, seed map[string]string) (console string) {
 	dir := t.TempDir()
 	for name, content := range seed {
@@ -117,17 +117,16 @@ func boot(t *testing.T, image string, tap lab.Tap, seed map[string]string) (cons
 		powerOff()
 		_ = qemu.Wait() // it was killed
 	})
-	return console
-}
-
-// awaitLine shows what cloud-init and k3join say, or on a failure all of the console, until a line has the text.
-// It returns the console so far.
-func awaitLine(t *testing.T, console, text string) string {
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Logf("the console:\n%s", mirror.Read(t, console))
 		}
 	})
+	return console
+}
+
+// awaitLine shows what cloud-init and k3join say until a line has the text. It returns the console so far.
+func awaitLine(t *testing.T, console, text string) string {
 	seen := 0
 	for deadline := time.Now().Add(bootLimit); time.Now().Before(deadline); time.Sleep(time.Second) {
 		log, _ := os.ReadFile(console) // QEMU may not have made it yet
@@ -143,6 +142,6 @@ func awaitLine(t *testing.T, console, text string) string {
 			}
 		}
 	}
-	t.Fatalf("cloud-init did not end within %s", bootLimit)
+	t.Fatalf("the console did not show %q within %s", text, bootLimit)
 	return ""
 }

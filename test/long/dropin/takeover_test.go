@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -140,6 +141,8 @@ func newSite(t *testing.T) (s *site, stock *lab.Process) {
 	return s, stock
 }
 
+var stockRules = regexp.MustCompile(`KUBE-(ROUTER|POD-FW|SRC|DST)`)
+
 func TestTakeoverAndHandBack(t *testing.T) {
 	s, stock := newSite(t)
 	s.expectOnly(t, "under stock", s.friend, s.stranger)
@@ -151,7 +154,7 @@ func TestTakeoverAndHandBack(t *testing.T) {
 	stock.Stop(t)
 	agent := s.node.Join(t, lab.Agent{})
 	agent.Await(t, "stock's policy rules to go", func() error {
-		if rules, err := s.node.Try("iptables-save"); err != nil || strings.Contains(rules, "KUBE-POD-FW") {
+		if rules, err := s.node.Try("sh", "-ec", "iptables-save; ipset list -n"); err != nil || stockRules.MatchString(rules) {
 			return errors.Join(err, errors.New(rules))
 		}
 		return nil
@@ -165,6 +168,12 @@ func TestTakeoverAndHandBack(t *testing.T) {
 	if made, answered := guest(); made == 0 || answered < made {
 		t.Errorf("only %d of %d allowed calls were answered during the takeover", answered, made)
 	}
+	if jumps := strings.Count(s.node.Run(t, "iptables-save"), "-j FLANNEL-"); jumps != 2 {
+		t.Errorf("%d rules lead to flannel's two chains", jumps)
+	}
+	s.admit(t, s.stranger)
+	s.expectOnly(t, "after a change under k3join", s.stranger, s.friend)
+	s.admit(t, s.friend)
 	between := s.expectNewPod(t, "between")
 	if diff := cmp.Diff(first, s.identity(t, s.guarded, s.local)); diff != "" {
 		t.Errorf("the takeover changed the node:\n%s", diff)

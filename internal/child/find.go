@@ -8,9 +8,12 @@ import (
 	"github.com/k3join/k3join/pkg/fault"
 )
 
-// Find returns the path of the first executable of that name in dirs.
+// Find returns the path of the first executable of that name in those of dirs that are absolute.
 func Find(name string, dirs []string) (string, error) {
 	for _, dir := range dirs {
+		if !filepath.IsAbs(dir) {
+			continue // root runs nothing from wherever it happens to be
+		}
 		if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil {
 			return path, nil
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/k3join/k3join/internal/child"
 	"github.com/k3join/k3join/internal/config"
 	"github.com/k3join/k3join/internal/host"
+	"github.com/k3join/k3join/internal/ondisk"
 	"github.com/k3join/k3join/pkg/fault"
 )
 
@@ -55,7 +56,7 @@ func (p *Plan) planAgent() error {
 			return fault.New(fault.BadInput, "reset", fmt.Errorf("another one, %s, is under way", holder), "wait for it to end")
 		}
 	}
-	if len(holders) > 0 || exists(ownDir(p.agentDir)) {
+	if len(holders) > 0 || ondisk.Occupied(ownDir(p.agentDir)) {
 		p.add("stop the agent, the kubelet and kube-proxy, if they run", p.stopAgent)
 	}
 	return nil
@@ -75,7 +76,7 @@ func (p *Plan) stopAgent(ctx context.Context) error {
 		return err
 	}
 	if p.record == nil {
-		if exists(recordFile(p.agentDir)) && resolved(LastDataDir()) == resolved(p.DataDir) {
+		if ondisk.Occupied(recordFile(p.agentDir)) && resolved(LastDataDir()) == resolved(p.DataDir) {
 			return errors.New("the node has started since the steps were listed")
 		}
 		return nil

@@ -11,6 +11,7 @@ import (
 
 	"github.com/k3join/k3join/internal/config"
 	"github.com/k3join/k3join/internal/kubelet"
+	"github.com/k3join/k3join/internal/ondisk"
 	"github.com/k3join/k3join/internal/staticpod"
 	"github.com/k3join/k3join/pkg/join"
 )
@@ -25,13 +26,13 @@ var joinFiles = []string{
 
 func (p *Plan) planFiles() {
 	for _, path := range slices.Compact([]string{p.NodePasswordFile, filepath.Join(p.agentDir, join.PortablePasswordFile)}) {
-		if exists(path) && p.RemoveNodePassword {
+		if ondisk.Occupied(path) && p.RemoveNodePassword {
 			p.add("remove the node password "+path, func(context.Context) error { return remove(path) })
-		} else if exists(path) {
+		} else if ondisk.Occupied(path) {
 			p.note(fmt.Sprintf("The node password %s stays, so the node can join again under its name.", path))
 		}
 	}
-	if exists(ownDir(p.agentDir)) { // else any credentials here are a stock agent's
+	if ondisk.Occupied(ownDir(p.agentDir)) { // else any credentials here are a stock agent's
 		p.add("remove the node's certificates, keys, kubeconfigs and saved CA from "+p.agentDir, p.removeFiles)
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
+	"github.com/k3join/k3join/internal/ondisk"
 	"github.com/k3join/k3join/pkg/cri"
 )
 
@@ -87,7 +88,7 @@ func strayNetworkNamespaces() (paths []string) {
 		text, _ := os.ReadFile(file)
 		_ = json.Unmarshal(text, &bundle) // a bundle that was never finished has no namespace
 		for _, namespace := range bundle.Linux.Namespaces {
-			if strings.HasPrefix(filepath.Base(namespace.Path), "cni-") && exists(namespace.Path) {
+			if strings.HasPrefix(filepath.Base(namespace.Path), "cni-") && ondisk.Occupied(namespace.Path) {
 				paths = append(paths, namespace.Path)
 			}
 		}

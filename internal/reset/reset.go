@@ -158,11 +158,6 @@ func resolved(path string) string {
 	return path
 }
 
-func exists(path string) bool {
-	_, err := os.Lstat(path)
-	return err == nil
-}
-
 // within returns the files of dir whose names match one of the patterns. Unlike
 // in filepath.Glob, the name of dir is no pattern.
 func within(dir string, patterns ...string) (paths []string) {

@@ -6,6 +6,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+
+	"github.com/k3join/k3join/internal/ondisk"
 )
 
 // service is k3join as installed under systemd or OpenRC.
@@ -29,7 +31,7 @@ func (p *Plan) planServices(ctx context.Context) error {
 }
 
 func findServices(ctx context.Context) (services []service, err error) {
-	if !exists("/run/systemd/system") { // the test of sd_booted(3)
+	if !ondisk.Exists("/run/systemd/system") { // the test of sd_booted(3)
 		return openRCServices(), nil
 	}
 	// With patterns as arguments, systemctl would fail where none matches.
@@ -51,7 +53,7 @@ func systemdServices(unitFiles string) (services []service) {
 }
 
 func openRCServices() (services []service) {
-	if !exists("/run/openrc") {
+	if !ondisk.Exists("/run/openrc") {
 		return nil
 	}
 	for _, script := range within("/etc/init.d", "k3join*") {

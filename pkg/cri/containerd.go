@@ -13,6 +13,7 @@ import (
 	introspectionapi "github.com/containerd/containerd/api/services/introspection/v1"
 
 	"github.com/k3join/k3join/internal/child"
+	"github.com/k3join/k3join/internal/ondisk"
 	"github.com/k3join/k3join/pkg/cri/internal/containerd"
 	"github.com/k3join/k3join/pkg/cri/internal/images"
 	"github.com/k3join/k3join/pkg/cri/internal/registries"
@@ -55,14 +56,14 @@ func newContainerd(config Config) (c *ownContainerd, warnings []string, err erro
 
 // findContainerd also looks for what containerd would miss only at the first pod.
 func findContainerd(config Config) (string, error) {
-	program, err := config.find(containerdName)
+	program, err := child.Find(containerdName, config.SearchPath)
 	if err != nil || cmp.Or(config.DefaultRuntime, "runc") != "runc" {
 		return program, err
 	}
-	if _, err := config.find("containerd-shim-runc-v2"); err != nil {
+	if _, err := child.Find("containerd-shim-runc-v2", config.SearchPath); err != nil {
 		return "", err
 	}
-	_, err = config.find("runc")
+	_, err = child.Find("runc", config.SearchPath)
 	return program, err
 }
 
@@ -118,13 +119,12 @@ func newImageFolder(config Config, client *Client) *images.Folder {
 
 // containerdOnly has a warning for each setting that another runtime never sees.
 func containerdOnly(config Config) (warnings []string) {
-	_, noRegistries := os.Stat(config.RegistriesFile)
 	archives, _ := os.ReadDir(config.imagesDir()) // a folder that cannot be read needs no warning
 	for _, setting := range []struct {
 		name string
 		set  bool
 	}{
-		{config.RegistriesFile, noRegistries == nil},
+		{config.RegistriesFile, ondisk.Exists(config.RegistriesFile)},
 		{config.imagesDir(), len(archives) > 0},
 		{"--airgap-extra-registry", len(config.AirgapExtraRegistries) > 0},
 		{"--default-runtime", config.DefaultRuntime != ""},

@@ -53,9 +53,9 @@ func TestNewRefuses(t *testing.T) {
 	}{
 		{Config{Endpoint: "tcp://localhost:1"}, fault.BadInput, "--container-runtime-endpoint"},
 		{Config{Endpoint: "/a.sock", ImageEndpoint: "b.sock"}, fault.BadInput, "--image-service-endpoint"},
-		{Config{Docker: true, SearchPath: all}, fault.BadRuntime, "cri-dockerd: no such program in " + all[0]},
-		{Config{}, fault.BadRuntime, "containerd: no such program"},
-		{Config{SearchPath: programs(t, "containerd", "runc")}, fault.BadRuntime, "containerd-shim-runc-v2: no such program"},
+		{Config{Docker: true, SearchPath: all}, fault.BadRuntime, "cri-dockerd is neither in --bin-dir nor on PATH"},
+		{Config{}, fault.BadRuntime, "containerd is neither"},
+		{Config{SearchPath: programs(t, "containerd", "runc")}, fault.BadRuntime, "containerd-shim-runc-v2 is neither"},
 		{Config{SearchPath: all, Snapshotter: "stargz"}, fault.BadInput, `no snapshotter "stargz"`},
 		{Config{SearchPath: all, DefaultRuntime: "kata"}, fault.BadInput, `runtime "kata" was not found`},
 		{Config{SearchPath: all, RegistriesFile: all[0]}, fault.BadInput, "is a directory"},

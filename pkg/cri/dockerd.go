@@ -31,7 +31,7 @@ func newDockerd(config Config) (*dockerd, error) {
 		d.docker = unixScheme + path
 	}
 	var err error
-	d.program, err = config.find(dockerdName)
+	d.program, err = child.Find(dockerdName, config.SearchPath)
 	return d, err
 }
 

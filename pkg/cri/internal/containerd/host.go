@@ -2,13 +2,14 @@ package containerd
 
 import (
 	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/moby/sys/userns"
 	"golang.org/x/sys/unix"
+
+	"github.com/k3join/k3join/internal/child"
+	"github.com/k3join/k3join/internal/ondisk"
 )
 
 // Host is what the machine, and not the operator, decides about the config.
@@ -28,13 +29,13 @@ type Runtime struct{ RuntimeType, BinaryName string }
 func InspectHost(searchPath []string) Host {
 	inUserNamespace := userns.RunningInUserNS()
 	// The rule of k3s, which running pods depend on when one agent takes over from the other.
-	startedBySystemd := os.Getenv("INVOCATION_ID") != "" && exists("/run/systemd/system")
+	startedBySystemd := os.Getenv("INVOCATION_ID") != "" && ondisk.Exists("/run/systemd/system")
 	return Host{
 		SystemdCgroup:     startedBySystemd && !inUserNamespace && hasCpuset(),
 		InUserNamespace:   inUserNamespace,
 		CanLowerOOMScore:  !inUserNamespace && hasCapability(unix.CAP_SYS_RESOURCE),
-		UnprivilegedPorts: exists("/proc/sys/net/ipv4/ip_unprivileged_port_start"),
-		SELinux:           exists("/sys/fs/selinux/enforce"),
+		UnprivilegedPorts: ondisk.Exists("/proc/sys/net/ipv4/ip_unprivileged_port_start"),
+		SELinux:           ondisk.Exists("/sys/fs/selinux/enforce"),
 		Runtimes:          findRuntimes(slices.Concat(RuntimeDirs(), searchPath)),
 	}
 }
@@ -45,7 +46,7 @@ func RuntimeDirs() []string { return []string{"/usr/local/nvidia/toolkit", "/opt
 func findRuntimes(dirs []string) map[string]Runtime {
 	found := map[string]Runtime{}
 	look := func(name, runtimeType, program string) {
-		if path, ok := FindProgram(dirs, program); ok {
+		if path, err := child.Find(program, dirs); err == nil {
 			found[name] = Runtime{RuntimeType: runtimeType, BinaryName: path}
 		}
 	}
@@ -65,19 +66,6 @@ func findRuntimes(dirs []string) map[string]Runtime {
 	return found
 }
 
-// FindProgram returns the path of the first executable of that name in dirs.
-func FindProgram(dirs []string, name string) (string, bool) {
-	for _, dir := range dirs {
-		if !filepath.IsAbs(dir) {
-			continue // root runs nothing from wherever it happens to be
-		}
-		if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil {
-			return path, true
-		}
-	}
-	return "", false
-}
-
 // hasCpuset looks in the list of cgroup v2 and in that of v1.
 func hasCpuset() bool {
 	return slices.ContainsFunc([]string{"/sys/fs/cgroup/cgroup.controllers", "/proc/self/cgroup"}, func(path string) bool {
@@ -90,9 +78,4 @@ func hasCapability(capability int) bool {
 	var sets [2]unix.CapUserData
 	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
 	return err == nil && sets[capability/32].Effective&(1<<(capability%32)) != 0
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
 }

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"text/template"
 
+	"github.com/k3join/k3join/internal/ondisk"
 	"github.com/k3join/k3join/internal/textfile"
 	"github.com/k3join/k3join/pkg/cri/internal/tomltext"
 	"github.com/k3join/k3join/pkg/fault"
@@ -73,9 +74,9 @@ func badConfig(err error, fix string) error {
 func (s Settings) chooseFormat(r release) (format, error) {
 	v2, v3 := s.templateFile(format2()), s.templateFile(format3())
 	switch {
-	case r.Major >= 2 && (exists(v3) || !exists(v2)):
+	case r.Major >= 2 && (ondisk.Exists(v3) || !ondisk.Exists(v2)):
 		return format3(), nil
-	case exists(v3) && !exists(v2):
+	case ondisk.Exists(v3) && !ondisk.Exists(v2):
 		return format{}, badConfig(fmt.Errorf("%s needs containerd 2, but %s is version %d.%d", v3, s.Binary, r.Major, r.Minor),
 			"install containerd 2, or write "+v2)
 	default:

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -148,24 +147,4 @@ func (p *Plan) Run(ctx context.Context) error {
 		fmt.Fprintf(p.Out, "Step %d is done.\n", i+1)
 	}
 	return nil
-}
-
-// resolved follows symbolic links, as the paths that the kernel shows do.
-func resolved(path string) string {
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		return target
-	}
-	return path
-}
-
-// within returns the files of dir whose names match one of the patterns. Unlike
-// in filepath.Glob, the name of dir is no pattern.
-func within(dir string, patterns ...string) (paths []string) {
-	for _, pattern := range patterns {
-		names, _ := fs.Glob(os.DirFS(dir), pattern) // fails only for a malformed pattern
-		for _, name := range names {
-			paths = append(paths, filepath.Join(dir, name))
-		}
-	}
-	return paths
 }

@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync"
 	"time"
 
@@ -30,57 +29,8 @@ const (
 	CRIDockerdSocket = "/run/k3s/cri-dockerd/cri-dockerd.sock"
 )
 
-// DefaultPauseImage is the sandbox image of a Config that names none.
-const DefaultPauseImage = "rancher/mirrored-pause:3.10.2"
-
 // readyWindow is how long one call of Ready waits for the runtime to come up.
 const readyWindow = time.Second
-
-// Config says which runtime a node has, and how to set it up.
-type Config struct {
-	Program  string // "k3s" or "rke2"
-	AgentDir string // <data-dir>/agent
-	RunDir   string // for PID files
-
-	// Endpoint is the socket of the operator's runtime or, with Docker, of dockerd.
-	Endpoint string
-	// ImageEndpoint is the socket of the image service, if that is another one.
-	ImageEndpoint string
-	Docker        bool
-
-	// SearchPath is where the programs are looked for, and is the child's PATH.
-	SearchPath []string
-	// Leave both empty to keep the runtime's own CNI directories. containerd
-	// before 2.1, or with a template of version 2, gets only the first of CNIBinDirs.
-	CNIBinDirs []string
-	CNIConfDir string
-
-	PauseImage            string
-	SystemDefaultRegistry string // goes in front of PauseImage, and of imported images
-	Snapshotter           string
-	DefaultRuntime        string
-	RegistriesFile        string // may be missing
-	AirgapExtraRegistries []string
-
-	DisableDefaultEndpoint bool
-	NonrootDevices         bool
-	SELinux                bool
-	DualStack              bool
-	Debug                  bool
-
-	Env []string // added to the child's environment
-	Log logrus.FieldLogger
-}
-
-func (c Config) pauseImage() string {
-	image := cmp.Or(c.PauseImage, DefaultPauseImage)
-	if c.SystemDefaultRegistry == "" || strings.HasPrefix(image, c.SystemDefaultRegistry+"/") {
-		return image
-	}
-	return c.SystemDefaultRegistry + "/" + image
-}
-
-func (c Config) imagesDir() string { return filepath.Join(c.AgentDir, "images") }
 
 // daemon is a runtime that is run as a child.
 type daemon interface {

@@ -3,12 +3,14 @@ package images
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	imagesapi "github.com/containerd/containerd/api/services/images/v1"
 	"github.com/containerd/containerd/api/types"
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/fieldmaskpb"
@@ -59,6 +61,35 @@ func (f *Folder) namesOf(img image) (names []string) {
 		}
 	}
 	return names
+}
+
+// nameAll gives the images all their names, and returns those. Of two that claim a tag, the later gets it.
+func (f *Folder) nameAll(ctx context.Context, images []image, before catalog) (map[string]bool, error) {
+	wanted, changed := map[string]bool{}, map[string]image{}
+	for _, img := range images {
+		for _, name := range f.namesOf(img) {
+			wanted[name], changed[name] = true, img
+		}
+	}
+	maps.DeleteFunc(changed, before.has)
+	var names errgroup.Group
+	names.SetLimit(maxParallel)
+	for name, img := range changed {
+		names.Go(func() (err error) {
+			if name != img.anchor() { // the import has made that one
+				err = f.name(ctx, name, img)
+			}
+			if err == nil && img.RunsHere {
+				err = f.awaitVisible(ctx, name, img)
+			}
+			if err == nil || containerdIsGone(ctx, err) {
+				return err
+			}
+			f.Log.Errorf("images: naming %s: %v", name, err)
+			return nil
+		})
+	}
+	return wanted, names.Wait()
 }
 
 // name points a name at an image.

@@ -1,0 +1,94 @@
+package images
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc/status"
+
+	"github.com/k3join/k3join/internal/statefile"
+	"github.com/k3join/k3join/pkg/cri/internal/filestamp"
+)
+
+const recordVersion = 1
+
+// outcome is what came of reading an archive. They are recorded by path, so that none is read twice.
+type outcome struct {
+	Stamp filestamp.Stamp `json:"stamp"`
+	// Images of a damaged archive are those that it last had, which stay pinned.
+	Images []image `json:"images,omitempty"`
+	Damage string  `json:"damage,omitempty"`
+}
+
+// importAll returns the images of all the archives, in their order.
+func (f *Folder) importAll(ctx context.Context, archives []string, present catalog) ([]image, error) {
+	earlier, _ := statefile.Read[map[string]outcome](f.RecordFile, recordVersion) // a lost record only costs an import
+	results := make([]outcome, len(archives))
+	var imports errgroup.Group
+	imports.SetLimit(min(maxParallel, runtime.GOMAXPROCS(0)))
+	for i, path := range archives {
+		imports.Go(func() (err error) {
+			results[i], err = f.refresh(ctx, path, earlier[path], present)
+			return err
+		})
+	}
+	err := imports.Wait()
+	var images []image
+	outcomes := map[string]outcome{}
+	for i, path := range archives {
+		images, outcomes[path] = append(images, results[i].Images...), results[i]
+	}
+	if len(outcomes)+len(earlier) > 0 {
+		if err := statefile.Write(f.RecordFile, recordVersion, outcomes); err != nil {
+			f.Log.Warnf("images: the archives will be imported again at the next start: %v", err)
+		}
+	}
+	return images, err
+}
+
+// refresh imports an archive, unless it is unchanged and containerd still has its images.
+// The images of the outcome are all in containerd.
+func (f *Folder) refresh(ctx context.Context, path string, earlier outcome, present catalog) (outcome, error) {
+	kept := slices.DeleteFunc(slices.Clone(earlier.Images), func(img image) bool { return !present.has(img.anchor(), img) })
+	stamp, err := filestamp.Of(path)
+	unchanged := err == nil && stamp == earlier.Stamp
+	switch {
+	case unchanged && earlier.Damage != "":
+		return f.damaged(path, outcome{Stamp: stamp, Images: kept, Damage: earlier.Damage}), nil
+	case unchanged && len(kept) == len(earlier.Images):
+		return earlier, nil
+	}
+	defer debug.FreeOSMemory() // an idle agent would hold the buffers for minutes
+	began := time.Now()
+	images, err := f.importArchive(ctx, path)
+	switch {
+	case err == nil:
+		f.Log.WithField("images", len(images)).Infof("imported %s in %s", path, time.Since(began).Round(time.Millisecond))
+		return outcome{Stamp: stamp, Images: images}, nil
+	case containerdIsGone(ctx, err):
+		return outcome{Images: kept}, err
+	case isDamage(err):
+		return f.damaged(path, outcome{Stamp: stamp, Images: kept, Damage: err.Error()}), nil
+	default:
+		f.Log.Errorf("images: importing %s: %v", path, err)
+		return outcome{Images: kept}, nil // with no stamp, it is tried again
+	}
+}
+
+// isDamage reports whether the archive's bytes are to blame, and not the disk or containerd.
+func isDamage(err error) bool {
+	_, fromContainerd := status.FromError(err)
+	_, fromDisk := errors.AsType[*fs.PathError](err)
+	return !fromContainerd && !fromDisk
+}
+
+func (f *Folder) damaged(path string, result outcome) outcome {
+	f.complain("%s (%d bytes) is not a usable image archive: %s; save it again, by image name, or remove it", path, result.Stamp.Size, result.Damage)
+	return result
+}

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/k3join/k3join/internal/reset"
+	"github.com/k3join/k3join/pkg/cri"
 )
 
 // recordForReset notes what this run uses, since `k3join reset` does not get the service's flags and variables.
@@ -13,6 +14,9 @@ func (a *Agent) recordForReset(context.Context) error {
 	runtime, err := a.runtimeConfig()
 	if err != nil {
 		return err
+	}
+	if runtime.Docker {
+		runtime.DockerHost = cri.DefaultDockerHost()
 	}
 	return a.ensure("record for reset", a.applied["runtime"], func() error {
 		record := reset.Record{Runtime: runtime, Endpoint: a.runtime.Info().Endpoint, KubeletDir: a.kubeletDir(), NodePasswordFile: a.cfg.NodePasswordFile}

@@ -21,6 +21,7 @@ const (
 // Record is what an agent leaves for a reset, before it first launches the kubelet.
 // Without one, the host's pods, mounts and rules are not k3join's to remove.
 type Record struct {
+	// Runtime is stored under the names of its fields, which so are part of the format.
 	Runtime cri.Config `json:"runtime"`
 	// Endpoint is the socket on which that runtime serves CRI.
 	Endpoint         string `json:"endpoint"`

@@ -3,10 +3,12 @@ package reset
 import (
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/k3join/k3join/internal/atomicfile"
 	"github.com/k3join/k3join/internal/statefile"
 	"github.com/k3join/k3join/pkg/cri"
 )
@@ -35,6 +37,23 @@ func TestAnEmptyRecordIsRefused(t *testing.T) {
 	}
 	if _, err := readRecord(dir); err == nil || !strings.Contains(err.Error(), recordFile(dir)) {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestARecordWithoutADockerHostLoads(t *testing.T) {
+	dir := t.TempDir()
+	const text = `{"version": 1, "data": {
+		"runtime": {"Program": "k3s", "AgentDir": "/node/agent", "RunDir": "/run/node", "Endpoint": "/docker.sock", "Docker": true, "SearchPath": ["/bin"], "Log": null},
+		"endpoint": "unix:///cri.sock", "kubeletDir": "/kubelet", "nodePasswordFile": "/password"}}`
+	if err := atomicfile.Write(recordFile(dir), []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	want := &Record{
+		Runtime:  cri.Config{Program: "k3s", AgentDir: "/node/agent", RunDir: "/run/node", Endpoint: "/docker.sock", Docker: true, SearchPath: []string{"/bin"}},
+		Endpoint: "unix:///cri.sock", KubeletDir: "/kubelet", NodePasswordFile: "/password",
+	}
+	if got, err := readRecord(dir); !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, %v", got, err)
 	}
 }
 

@@ -23,6 +23,8 @@ type Config struct {
 	// ImageEndpoint is the socket of the image service, if that is another one.
 	ImageEndpoint string
 	Docker        bool
+	// DockerHost is the URL of dockerd if there is no Endpoint; by default, DefaultDockerHost().
+	DockerHost string
 
 	// SearchPath is where the programs are looked for, and is the child's PATH.
 	SearchPath []string

@@ -96,3 +96,10 @@ func TestDockerThatIsDownIsNamed(t *testing.T) {
 		}
 	}
 }
+
+func TestDockerHostWinsOverTheEnvironment(t *testing.T) {
+	named := tempSocket(t)
+	t.Setenv("DOCKER_HOST", "unix://"+tempSocket(t))
+	r := newForTest(t, Config{Docker: true, DockerHost: "unix://" + named, SearchPath: programs(t, "cri-dockerd")})
+	wantFault(t, r.Ready(t.Context()), fault.BadRuntime, "Docker: "+named)
+}

@@ -21,8 +21,13 @@ type dockerd struct {
 	docker  string // a URL
 }
 
+// DefaultDockerHost returns the URL at which this process's environment has dockerd.
+func DefaultDockerHost() string {
+	return cmp.Or(os.Getenv("DOCKER_HOST"), "unix:///var/run/docker.sock")
+}
+
 func newDockerd(config Config) (*dockerd, error) {
-	d := &dockerd{config: config, docker: cmp.Or(os.Getenv("DOCKER_HOST"), "unix:///var/run/docker.sock")}
+	d := &dockerd{config: config, docker: cmp.Or(config.DockerHost, DefaultDockerHost())}
 	if config.Endpoint != "" {
 		path, err := socketPath("--container-runtime-endpoint", config.Endpoint)
 		if err != nil {

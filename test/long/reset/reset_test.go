@@ -157,26 +157,29 @@ func TestResetWithARuntimeThatCannotStart(t *testing.T) {
 
 func TestResetSparesASharedRuntime(t *testing.T) {
 	c := lab.Shared(t)
-	for name, start := range map[string]func(*testing.T, *lab.Node) (flag string){
-		"containerd": func(t *testing.T, node *lab.Node) string {
+	for name, start := range map[string]func(*testing.T, *lab.Node) lab.Agent{
+		"containerd": func(t *testing.T, node *lab.Node) lab.Agent {
 			socket := node.StartContainerd(t)
 			node.Run(t, "ctr", "--namespace=k8s.io", "run", "--detach", "--null-io", lab.Image, "other", "sleep", "9999")
-			return "--container-runtime-endpoint=" + socket
+			return lab.Agent{Args: []string{"--container-runtime-endpoint=" + socket}}
 		},
-		"docker": func(t *testing.T, node *lab.Node) string {
+		"docker": func(t *testing.T, node *lab.Node) lab.Agent {
 			node.StartDocker(t)
 			node.Run(t, "docker", "run", "--detach", "--network=host", lab.Image, "sleep", "9999")
-			return "--docker"
+			node.Run(t, "mv", "/var/run/docker.sock", "/run/moved.sock") // where only the agent's environment leads
+			return lab.Agent{Args: []string{"--docker"}, Env: []string{"DOCKER_HOST=unix:///run/moved.sock"}}
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			node := c.NewNode(t, name)
 			node.Run(t, "mkdir", "-p", "/srv/data")
-			flag := start(t, node)
+			agent := start(t, node)
 			before, other := footprint(t, node), pids(t, node, "sleep")
-			node.Join(t, lab.Agent{Args: []string{flag}})
+			node.Join(t, agent)
 			c.RunPod(t, careful(node))
-			reset(t, node, "--yes")
+			if strings.Contains(reset(t, node, "--yes"), "Warning") {
+				t.Error("the pods were not removed through the runtime")
+			}
 			checkFootprint(t, node, before)
 			if now := pids(t, node, "sleep"); len(other) != 1 || !slices.Equal(now, other) {
 				t.Errorf("the other container went from %v to %v", other, now)

@@ -46,10 +46,14 @@ func (p *Plan) planPods() error {
 func (p *Plan) stopPods(ctx context.Context) error {
 	err := p.record.withRuntime(ctx, func(client *cri.Client) error {
 		err := staticpod.Stop(ctx, client, staticpod.FromKubelet)
-		if p.StopOnly {
+		switch {
+		case p.StopOnly:
 			return err
+		case err != nil:
+			return client.RemoveSandboxes(ctx, staticpod.FromKubelet) // it meets any failure of Stop that lasts
+		default:
+			return client.RemoveStoppedSandboxes(ctx, staticpod.FromKubelet)
 		}
-		return client.RemoveSandboxes(ctx, staticpod.FromKubelet) // it meets any failure of Stop that lasts
 	})
 	if err != nil && ctx.Err() == nil {
 		fmt.Fprintf(p.Out, "Warning: %v\nWhat is left of the pods gets SIGTERM, and SIGKILL after %s.\n", err, strayGrace)

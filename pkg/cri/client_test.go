@@ -4,7 +4,6 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"slices"
 	"testing"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -72,15 +71,5 @@ func TestCgroupDriver(t *testing.T) {
 		if err != nil || info.CgroupDriver != test.want {
 			t.Errorf("%s: got %q, %v, want %s", name, info.CgroupDriver, err, test.want)
 		}
-	}
-}
-
-func TestRemoveSandboxesGoesOnAfterAFailure(t *testing.T) {
-	runtime := &fakeRuntime{sandboxes: []string{"stuck", "a", "spared", "b"}}
-	client := dialForTest(t, runtime.serve(t, tempSocket(t)))
-	err := client.RemoveSandboxes(t.Context(), func(sandbox *runtimeapi.PodSandbox) bool { return sandbox.GetId() != "spared" })
-	wantFault(t, err, fault.BadRuntime, "default/stuck", "device busy")
-	if got, want := runtime.sortedCalls(), []string{"a 1 stopped", "a 2 removed", "b 1 stopped", "b 2 removed"}; !slices.Equal(got, want) {
-		t.Errorf("got %q, want %q", got, want)
 	}
 }

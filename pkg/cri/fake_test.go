@@ -26,7 +26,7 @@ type fakeRuntime struct {
 	notReady, noImages, noCRI bool
 	config                    *runtimeapi.RuntimeConfigResponse // nil for a runtime without that call
 	verboseConfig             string
-	sandboxes                 []string // the one called "stuck" does not stop
+	sandboxes                 []string // the one called "stuck" does not stop, and "ended" is not ready
 
 	mu    sync.Mutex
 	calls []string
@@ -75,7 +75,11 @@ func (f *fakeRuntime) ImageStatus(context.Context, *runtimeapi.ImageStatusReques
 func (f *fakeRuntime) ListPodSandbox(context.Context, *runtimeapi.ListPodSandboxRequest) (*runtimeapi.ListPodSandboxResponse, error) {
 	list := &runtimeapi.ListPodSandboxResponse{}
 	for _, name := range f.sandboxes {
-		list.Items = append(list.Items, &runtimeapi.PodSandbox{Id: name, Metadata: &runtimeapi.PodSandboxMetadata{Namespace: "default", Name: name}})
+		sandbox := &runtimeapi.PodSandbox{Id: name, Metadata: &runtimeapi.PodSandboxMetadata{Namespace: "default", Name: name}}
+		if name == "ended" {
+			sandbox.State = runtimeapi.PodSandboxState_SANDBOX_NOTREADY
+		}
+		list.Items = append(list.Items, sandbox)
 	}
 	return list, nil
 }

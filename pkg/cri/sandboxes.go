@@ -19,6 +19,16 @@ const (
 // RemoveSandboxes stops and removes each pod sandbox that matches, with its
 // containers. One that fails does not keep the others from being removed.
 func (c *Client) RemoveSandboxes(ctx context.Context, matches func(*runtimeapi.PodSandbox) bool) error {
+	return c.removeSandboxes(ctx, matches, false)
+}
+
+// RemoveStoppedSandboxes is RemoveSandboxes for a caller that has just stopped them all.
+// It stops only those that run, since at each stop containerd calls every CNI plugin again.
+func (c *Client) RemoveStoppedSandboxes(ctx context.Context, matches func(*runtimeapi.PodSandbox) bool) error {
+	return c.removeSandboxes(ctx, matches, true)
+}
+
+func (c *Client) removeSandboxes(ctx context.Context, matches func(*runtimeapi.PodSandbox) bool, stopped bool) error {
 	listCtx, cancel := context.WithTimeout(ctx, validateTimeout)
 	defer cancel()
 	if err := c.runtime.listening(listCtx); err != nil {
@@ -32,16 +42,19 @@ func (c *Client) RemoveSandboxes(ctx context.Context, matches func(*runtimeapi.P
 	removals.SetLimit(parallelRemovals)
 	for _, sandbox := range list.GetItems() {
 		if matches(sandbox) {
-			removals.Go(func() error { return c.removeSandbox(ctx, sandbox) })
+			removals.Go(func() error { return c.removeSandbox(ctx, sandbox, stopped) })
 		}
 	}
 	return removals.Wait()
 }
 
-func (c *Client) removeSandbox(ctx context.Context, sandbox *runtimeapi.PodSandbox) error {
+func (c *Client) removeSandbox(ctx context.Context, sandbox *runtimeapi.PodSandbox, stopped bool) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, removeTimeout)
 	defer cancel()
-	_, err := c.StopPodSandbox(ctx, &runtimeapi.StopPodSandboxRequest{PodSandboxId: sandbox.GetId()})
+	// The state alone does not tell: a sandbox that died still holds its address.
+	if !stopped || sandbox.GetState() == runtimeapi.PodSandboxState_SANDBOX_READY {
+		_, err = c.StopPodSandbox(ctx, &runtimeapi.StopPodSandboxRequest{PodSandboxId: sandbox.GetId()})
+	}
 	if err == nil {
 		_, err = c.RemovePodSandbox(ctx, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: sandbox.GetId()})
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io/fs"
 	"runtime"
-	"runtime/debug"
 	"slices"
 	"time"
 
@@ -31,7 +30,7 @@ func (f *Folder) importAll(ctx context.Context, archives []string, present catal
 	earlier, _ := statefile.Read[map[string]outcome](f.RecordFile, recordVersion) // a lost record only costs an import
 	results := make([]outcome, len(archives))
 	var imports errgroup.Group
-	imports.SetLimit(min(maxParallel, runtime.GOMAXPROCS(0)))
+	imports.SetLimit(min(maxParallel, runtime.GOMAXPROCS(0))) // each keeps a core busy, and may need a zstd window
 	for i, path := range archives {
 		imports.Go(func() (err error) {
 			results[i], err = f.refresh(ctx, path, earlier[path], present)
@@ -64,7 +63,6 @@ func (f *Folder) refresh(ctx context.Context, path string, earlier outcome, pres
 	case unchanged && len(kept) == len(earlier.Images):
 		return earlier, nil
 	}
-	defer debug.FreeOSMemory() // an idle agent would hold the buffers for minutes
 	began := time.Now()
 	images, err := f.importArchive(ctx, path)
 	switch {

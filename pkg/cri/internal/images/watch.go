@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"runtime"
+	"runtime/debug"
 	"strings"
 	"sync"
 	"time"
@@ -58,6 +60,7 @@ func (f *Folder) serveUntilChange(ctx context.Context, watcher *fsnotify.Watcher
 	if err != nil {
 		return fmt.Errorf("images: loading %s: %w", f.Dir, err)
 	}
+	releaseBuffers()
 	var pulls sync.WaitGroup
 	defer pulls.Wait()
 	ctx, cancel := context.WithCancel(ctx)
@@ -66,6 +69,13 @@ func (f *Folder) serveUntilChange(ctx context.Context, watcher *fsnotify.Watcher
 		pulls.Go(func() { f.pullAll(ctx, missing) })
 	}
 	return f.awaitChange(ctx, watcher)
+}
+
+// releaseBuffers returns the memory of imports, which an idle agent would hold for minutes.
+// Those of Load wait until here, so that the kubelet does not wait for the collector.
+func releaseBuffers() {
+	runtime.GC() // what is in gRPC's pools outlives one collection
+	debug.FreeOSMemory()
 }
 
 func (f *Folder) awaitChange(ctx context.Context, watcher *fsnotify.Watcher) error {

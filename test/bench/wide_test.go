@@ -51,50 +51,75 @@ func newScale(what string, size int) scale {
 	return scale{fmt.Sprintf("%d and %d %s", small, size, what), map[string]int{tenth: small, full: size}}
 }
 
-// measure times a join until the pods run, then the running node, a restart of its agent, and a reset.
+// trial is one node of a scale, from its join to its reset.
+type trial struct {
+	*node
+	group, side string
+	pods        int
+}
+
 func (s scale) measure(t *testing.T, side string, n *node, pods int) {
-	add := func(mark, unit string, value float64) {
-		wide.add(row{group: s.group, mark: mark, unit: unit}, side, value)
-	}
-	for i := range pods {
-		n.create(t, n.Pod(fmt.Sprint(n.Name, "-", i)))
-	}
-	ready, running := n.watchReady(t), n.watchRunning(t, pods)
-	settle()
-	n.start(t)
-	readyAt, runningAt := ready.await(t, "the Node is Ready"), running.await(t, "the pods run")
-	add("first join: kubelet launched", "s", n.kubeletLaunch(t))
-	add("first join: Node Ready", "s", n.since(t, readyAt))
-	add("first join: all pods Running", "s", n.since(t, runningAt))
+	r := trial{n, s.group, side, pods}
+	r.timeJoin(t)
 	settle()
 	agent := usageOf(t, n.Host, "k3join")
-	add("the agent's CPU so far", "s", agent.cpuSeconds)
-	add("the agent's anonymous memory", "MiB", agent.anonymous)
-	add("`k3join status`", "s", n.timeCommand(t, "status"))
-	add("`k3join check`", "s", n.timeCommand(t, "check"))
+	r.add("by then: the agent's CPU", "s", agent.cpuSeconds)
+	r.add("by then: the agent's anonymous memory", "MiB", agent.anonymous)
+	r.add("`k3join status`", "s", n.timeCommand(t, "status"))
+	r.add("`k3join check`", "s", n.timeCommand(t, "check"))
+	r.add("stopping the agent", "s", seconds(func() { n.process.Stop(t) }))
+	r.timeRestart(t)
+	r.add("`k3join reset`", "s", n.timeCommand(t, "reset", "--yes"))
+}
 
-	add("stop", "s", seconds(func() { n.process.Stop(t) }))
-	n.start(t)
-	works := n.shellIn(t, n.Name+"-0").watchWorking(t).await(t, "exec works")
-	add("restart: kubelet launched", "s", n.kubeletLaunch(t))
-	add("restart: exec works", "s", n.since(t, works))
-	add("`k3join reset`", "s", n.timeCommand(t, "reset", "--yes"))
+func (r trial) add(mark, unit string, value float64) {
+	wide.add(row{group: r.group, mark: mark, unit: unit}, r.side, value)
+}
+
+func (r trial) timeJoin(t *testing.T) {
+	for i := range r.pods {
+		r.create(t, r.Pod(fmt.Sprint(r.Name, "-", i)))
+	}
+	ready, running := r.watchReady(t), r.watchRunning(t, r.pods)
+	settle()
+	r.start(t)
+	readyAt := ready.await(t, "the Node is Ready")
+	r.add("first join: kubelet launched", "s", r.kubeletLaunch(t))
+	r.add("first join: Node Ready", "s", r.since(t, readyAt))
+	if r.pods > 0 {
+		r.add("first join: all pods Running", "s", r.since(t, running.await(t, "the pods run")))
+	}
+}
+
+func (r trial) timeRestart(t *testing.T) {
+	r.start(t)
+	lab.Eventually(t, "the kubelet's launch", func() error {
+		if r.launches.Of("kubelet").IsZero() {
+			return errors.New("no kubelet runs")
+		}
+		return nil
+	})
+	r.add("restart: kubelet launched", "s", r.kubeletLaunch(t))
+	if r.pods > 0 {
+		r.add("restart: exec works", "s", r.since(t, r.shellIn(t, r.Name+"-0").watchWorking(t).await(t, "exec works")))
+	}
 }
 
 func measurePods(t *testing.T) {
 	s := newScale("pods", *podCount)
-	inTurn(t, wide.columns, func(t *testing.T, side string) { s.measure(t, side, newNode(t, lab.Shared(t), k3join), s.sizes[side]) })
+	inTurn(t, wide.columns, func(t *testing.T, side string) {
+		s.measure(t, side, newNode(t, lab.Shared(t), k3join), s.sizes[side])
+	})
 }
 
 // measureServers runs one cluster after the other, since five servers keep the machine busy even at rest.
 func measureServers(t *testing.T) {
 	s := newScale("servers", 5)
-	for _, side := range wide.columns {
-		t.Run(side, func(t *testing.T) {
-			c := lab.NewCluster(t, lab.Options{Servers: s.sizes[side]})
-			inTurn(t, []string{side}, func(t *testing.T, side string) { s.measure(t, side, newNode(t, c, k3join), 1) })
-		})
+	measure := func(side string, c *lab.Cluster) {
+		inTurn(t, []string{side}, func(t *testing.T, side string) { s.measure(t, side, newNode(t, c, k3join), 1) })
 	}
+	measure(tenth, lab.Shared(t))
+	measure(full, lab.NewCluster(t, lab.Options{Servers: s.sizes[full]}))
 }
 
 func measureArchives(t *testing.T) {
@@ -104,7 +129,7 @@ func measureArchives(t *testing.T) {
 		for i := range s.sizes[side] {
 			n.WriteFile(t, fmt.Sprintf("%s/images/%d.tar", n.AgentDir, i), randomArchive(t, i), 0o644)
 		}
-		s.measure(t, side, n, 1)
+		s.measure(t, side, n, 0)
 	})
 }
 

@@ -63,10 +63,11 @@ func NewPlan(ctx context.Context, options Options) (*Plan, error) {
 	if last := hostOwner(LastDataDir(), record); last != "" && resolved(last) != resolved(p.DataDir) {
 		p.NodePasswordFile = ""
 		p.note(fmt.Sprintf("This machine's service, pods, network and node password belong to the node in %s, and are left alone.", last))
-	} else if err := p.planServices(ctx); err != nil {
-		return nil, err
 	} else {
 		p.record = record
+		if err := p.planServices(ctx); err != nil {
+			return nil, err
+		}
 	}
 	if err := p.planAgent(); err != nil {
 		return nil, err

@@ -55,7 +55,7 @@ func load(args []string) (*config.Config, error) {
 	flags, set := config.NewFlags(), pflag.NewFlagSet("agent", pflag.ContinueOnError)
 	set.SetOutput(io.Discard)
 	flags.AddTo(set)
-	if set.Parse(args) != nil || set.NArg() > 0 { // pflag's own error may quote the token
+	if set.Parse(config.WithTwoDashes(args)) != nil || set.NArg() > 0 { // pflag's own error may quote the token
 		return nil, fault.New(fault.BadInput, "usage", errors.New("an argument is not a known flag with its value"), "see `k3join agent --help`")
 	}
 	return flags.Load()

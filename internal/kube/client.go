@@ -55,12 +55,11 @@ func New(url string, httpClient *http.Client, log logrus.FieldLogger, wake *noti
 	return client, nil
 }
 
-// Core returns the client of the core API group, for requests that have no method here.
-func (c *Client) Core() *rest.RESTClient { return c.groups[corev1.GroupName] }
+func (c *Client) core() *rest.RESTClient { return c.groups[corev1.GroupName] }
 
 // CreateNode registers a Node.
 func (c *Client) CreateNode(ctx context.Context, node *corev1.Node) error {
-	if err := c.Core().Post().Resource("nodes").Timeout(requestTimeout).Body(node).Do(ctx).Error(); err != nil {
+	if err := c.core().Post().Resource("nodes").Timeout(requestTimeout).Body(node).Do(ctx).Error(); err != nil {
 		return fmt.Errorf("creating Node %s: %w", node.Name, err)
 	}
 	return nil
@@ -68,7 +67,7 @@ func (c *Client) CreateNode(ctx context.Context, node *corev1.Node) error {
 
 // PatchNode applies a JSON merge patch to a Node, or to the given subresource of it.
 func (c *Client) PatchNode(ctx context.Context, name string, patch []byte, subresource ...string) error {
-	err := c.Core().Patch(types.MergePatchType).Resource("nodes").Name(name).SubResource(subresource...).
+	err := c.core().Patch(types.MergePatchType).Resource("nodes").Name(name).SubResource(subresource...).
 		Timeout(requestTimeout).Body(patch).Do(ctx).Error()
 	if err != nil {
 		return fmt.Errorf("updating Node %s: %w", name, err)

@@ -3,11 +3,9 @@ package kube
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,10 +24,8 @@ func Readyz(ctx context.Context, client *http.Client, address string) error {
 		return err
 	}
 	response, err := client.Do(request)
-	if failure, ok := errors.AsType[*url.Error](err); ok {
-		return dial.Plain(failure.Err) // without the URL, which may not be where the balancer went
-	} else if err != nil {
-		return err
+	if err != nil {
+		return dial.PlainHTTP(err)
 	}
 	defer response.Body.Close()
 	body, _ := io.ReadAll(io.LimitReader(response.Body, maxReadyz)) // the status decides; the body only explains

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"net/url"
 	"strconv"
 	"time"
 
@@ -88,10 +87,7 @@ func Watch[T metav1.Object](ctx context.Context, client *Client, query Query[T],
 			if err == nil {
 				return nil
 			}
-			if failure, ok := errors.AsType[*url.Error](err); ok {
-				err = dial.Plain(failure.Err) // the URL differs each time, and may not be where the balancer went
-			}
-			err = fmt.Errorf("watching %s: %w", query.resource, err)
+			err = fmt.Errorf("watching %s: %w", query.resource, dial.PlainHTTP(err))
 			if sink.Failed != nil && sink.Failed(err) {
 				return retry.Permanent(err)
 			}

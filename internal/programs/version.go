@@ -4,11 +4,9 @@ package programs
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
 	"os/exec"
 	"path/filepath"
 	"regexp"
@@ -57,9 +55,7 @@ func (h *head) Write(p []byte) (int, error) {
 // APIServerVersion asks the apiserver at address, a host and port, for its version, such as v1.34.3+k3s1.
 func APIServerVersion(ctx context.Context, client *http.Client, address string) (string, error) {
 	found, err := askAPIServer(ctx, client, address)
-	if failure, ok := errors.AsType[*url.Error](err); ok {
-		err = dial.Plain(failure.Err)
-	}
+	err = dial.PlainHTTP(err)
 	if err != nil && fault.CauseOf(err) == fault.Unknown {
 		err = fault.New(fault.NoAnswer, "apiserver", fmt.Errorf("%s does not give its version: %w", address, err), "if this lasts, check the server's log")
 	}

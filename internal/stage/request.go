@@ -90,10 +90,7 @@ func (b *watchedBody) stop() {
 }
 
 func (b *watchedBody) failure(err error) error {
-	if failure, ok := errors.AsType[*url.Error](err); ok {
-		err = failure.Err
-	}
-	return fault.New(fault.NoAnswer, "download", fmt.Errorf("%s: %w", shown(b.address), dial.Plain(err)), otherSource)
+	return fault.New(fault.NoAnswer, "download", fmt.Errorf("%s: %w", shown(b.address), dial.PlainHTTP(err)), otherSource)
 }
 
 // shown hides a mirror's password.

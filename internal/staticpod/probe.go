@@ -20,6 +20,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/k3join/k3join/internal/dial"
 )
 
 // The kubelet tells what its own probes found only to an apiserver, which may be the pod that waits. So we run them too.
@@ -172,11 +174,8 @@ func probeHTTP(ctx context.Context, address string, action *corev1.HTTPGetAction
 	shown := &url.URL{Scheme: target.Scheme, Host: target.Host, Path: path}
 
 	code, err := statusOf(ctx, target, action.HTTPHeaders)
-	if failure, ok := errors.AsType[*url.Error](err); ok {
-		err = failure.Err
-	}
 	if err != nil {
-		return fmt.Errorf("%s: %w", shown, err)
+		return fmt.Errorf("%s: %w", shown, dial.PlainHTTP(err))
 	}
 	if code >= http.StatusBadRequest {
 		return fmt.Errorf("%s answers %d", shown, code)

@@ -58,10 +58,8 @@ func loadModules(ctx context.Context, modules, searchPath []string) error {
 	if err != nil {
 		return err
 	}
-	cmd := exec.CommandContext(ctx, modprobe, append([]string{"-a"}, missing...)...)
-	cmd.Env = child.Environ()
-	if output, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("loading kernel modules: %w: %s", err, strings.Join(strings.Fields(string(output)), " "))
+	if _, err := child.Output(exec.CommandContext(ctx, modprobe, append([]string{"-a"}, missing...)...)); err != nil {
+		return fmt.Errorf("loading kernel modules: %w", err)
 	}
 	return nil
 }

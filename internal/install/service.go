@@ -3,7 +3,6 @@ package install
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -68,10 +67,8 @@ func (s service) do(ctx context.Context, systemd, openRC string) error {
 		line = systemd
 	}
 	args := strings.Fields(strings.ReplaceAll(line, "%s", filepath.Base(string(s))))
-	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
-	cmd.Env = child.Environ()
-	if output, err := cmd.CombinedOutput(); err != nil {
-		return fault.New(fault.UnfitHost, "service", fmt.Errorf("%s: %w: %s", strings.Join(args, " "), err, strings.Join(strings.Fields(string(output)), " ")), "")
+	if _, err := child.Output(exec.CommandContext(ctx, args[0], args[1:]...)); err != nil {
+		return fault.New(fault.UnfitHost, "service", err, "")
 	}
 	return nil
 }
@@ -81,10 +78,8 @@ func (s service) isActive(ctx context.Context) bool {
 	if !s.isSystemd() {
 		return s.do(ctx, "", "rc-service %s status") == nil
 	}
-	cmd := exec.CommandContext(ctx, "systemctl", "is-active", filepath.Base(string(s)))
-	cmd.Env = child.Environ()
-	state, _ := cmd.Output() // it fails for all but "active"
-	return strings.HasPrefix(string(state), "activ")
+	state, _ := child.Output(exec.CommandContext(ctx, "systemctl", "is-active", filepath.Base(string(s)))) // it fails for all but "active"
+	return strings.HasPrefix(state, "activ")
 }
 
 func (s service) isEnabled() bool {

@@ -4,7 +4,6 @@
 package iptables
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -116,13 +115,8 @@ func (t Tables) run(ctx context.Context, suffix, input string, args ...string) (
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	var complaint bytes.Buffer
 	command := exec.CommandContext(ctx, path, args...)
-	command.Stdin, command.Stderr = strings.NewReader(input), &complaint
+	command.Stdin = strings.NewReader(input)
 	command.Env = []string{"PATH=" + strings.Join(t.SearchPath, ":")} // the agent's own may hold the token
-	output, err := command.Output()
-	if err != nil {
-		return "", fmt.Errorf("%s: %w: %s", path, err, strings.Join(strings.Fields(complaint.String()), " "))
-	}
-	return string(output), nil
+	return child.Output(command)
 }

@@ -30,9 +30,10 @@ func Update(path string, data []byte, mode fs.FileMode) (changed bool, err error
 	return true, nil
 }
 
-// MkdirAll is os.MkdirAll with each new directory made durable: a synced file
-// is still lost in a power cut if the entry of its directory is.
+// MkdirAll makes dir with the given mode, and its parents with 0755. Each new
+// directory is made durable: a synced file is still lost in a power cut if the entry of its directory is.
 func MkdirAll(dir string, mode fs.FileMode) error {
+	dir = filepath.Clean(dir) // with a slash at its end it would be its own parent
 	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}

@@ -49,3 +49,13 @@ func TestStrayOfACrashIsReplacedNotFollowed(t *testing.T) {
 		t.Error("wrote through the link")
 	}
 }
+
+func TestDirectoryNamedWithASlashGetsItsMode(t *testing.T) {
+	dir := t.TempDir() + "/private/"
+	if err := atomicfile.MkdirAll(dir, 0o700); err != nil {
+		t.Fatal(err)
+	}
+	if info, _ := os.Stat(dir); info.Mode().Perm() != 0o700 {
+		t.Errorf("mode = %s", info.Mode())
+	}
+}

@@ -49,7 +49,7 @@ func (e *Executor) Gate(name string) *Gate {
 			return gate
 		}
 	}
-	gate := &Gate{name: name, done: make(chan struct{}), since: time.Now()}
+	gate := &Gate{name: name, done: make(chan struct{}), changed: &e.changed, since: time.Now()}
 	e.gates = append(e.gates, gate)
 	return gate
 }
@@ -59,8 +59,7 @@ func (e *Executor) Gate(name string) *Gate {
 // also restarts a component with new settings.
 func (e *Executor) Start(c Component) {
 	ctx, cancel := context.WithCancel(context.Background())
-	next := &supervised{Component: c, executor: e, cancel: cancel, done: make(chan struct{})}
-	next.set(Waiting, nil)
+	next := &supervised{Component: c, executor: e, cancel: cancel, done: make(chan struct{}), state: Waiting, since: time.Now()}
 
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -77,6 +76,7 @@ func (e *Executor) Start(c Component) {
 	} else {
 		e.started = append(e.started, next)
 	}
+	e.changed.Fire()
 	go func() {
 		defer close(next.done)
 		if previous != nil {
@@ -95,9 +95,13 @@ func (e *Executor) Stop(name string) {
 		return
 	}
 	component := e.started[i]
-	e.started = slices.Delete(e.started, i, i+1)
 	e.mu.Unlock()
+	// It stays listed until it has ended, so that Shutdown and a Start of its name wait for it too.
 	component.stop()
+
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.started = slices.DeleteFunc(e.started, func(s *supervised) bool { return s == component })
 	e.changed.Fire()
 }
 

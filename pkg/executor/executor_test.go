@@ -149,3 +149,37 @@ func TestReplacementKeepsItsPlaceAndShutdownRunsBackwards(t *testing.T) {
 		}
 	})
 }
+
+func TestStartAndShutdownWaitForAStopUnderWay(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := newExecutor(t)
+		var j journal
+		for _, label := range []string{"a1", "a2"} {
+			e.Start(j.component("a", label))
+			time.Sleep(2 * time.Second)
+			go e.Stop("a")
+			synctest.Wait()
+		}
+		e.Shutdown()
+		j.add("down")
+		if want := []string{"+a1", "-a1", "+a2", "-a2", "down"}; !slices.Equal(j.events, want) {
+			t.Errorf("events = %v, want %v", j.events, want)
+		}
+	})
+}
+
+func TestAbandoningAGateIsAChange(t *testing.T) {
+	e := newExecutor(t)
+	e.Start(executor.Component{Name: "etcd", Gate: e.ETCDReady(), Ready: func(context.Context) error { return errors.New("down") }})
+	e.Stop("etcd")
+	changed := e.Changed()
+	e.ETCDReady().Abandon()
+	select {
+	case <-changed:
+	default:
+		t.Error("nobody was told")
+	}
+	if gates := e.Status().Gates; len(gates) > 0 {
+		t.Errorf("gates = %+v", gates)
+	}
+}

@@ -6,14 +6,17 @@ import (
 	"fmt"
 	"sync"
 	"time"
+
+	"github.com/k3join/k3join/internal/notify"
 )
 
 // Gate marks the first moment that something is ready. As with a channel, to
 // close it is to let everyone through. It has one prober, the Component that
 // names it, and any number of waiters. Later ups and downs show in Status.
 type Gate struct {
-	name string
-	done chan struct{}
+	name    string
+	done    chan struct{}
+	changed *notify.Signal // the executor's
 
 	mu      sync.Mutex // guards the rest
 	since   time.Time
@@ -52,6 +55,15 @@ func (g *Gate) Failure() error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.failure
+}
+
+// Abandon takes the gate out of Status until a component probes it again. Call
+// it after stopping the prober of something that is no longer wanted.
+func (g *Gate) Abandon() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.probed, g.failure = false, nil
+	g.changed.Fire()
 }
 
 // report records a probe's result, and closes the gate on its first success.

@@ -1,9 +1,7 @@
 package tunnel
 
 import (
-	"context"
 	"fmt"
-	"net"
 	"net/netip"
 	"slices"
 	"sync"
@@ -148,15 +146,4 @@ func (p *Policy) allows(ip netip.Addr, port uint16) bool {
 
 func isLocalhost(ip netip.Addr) bool {
 	return ip == netip.AddrFrom4([4]byte{127, 0, 0, 1}) || ip == netip.IPv6Loopback()
-}
-
-// dialLocal enforces the policy. It does so here because a refusal by
-// remotedialer's own authorizer would end the whole tunnel.
-func (t *Tunnels) dialLocal(ctx context.Context, network, address string) (net.Conn, error) {
-	target, err := t.options.Policy.Target(network, address)
-	if err != nil {
-		t.options.Log.Warn(err)
-		return nil, err
-	}
-	return new(net.Dialer).DialContext(ctx, network, target.String())
 }

@@ -150,3 +150,14 @@ func (s *session) abort() {
 	}
 	s.close()
 }
+
+// dialLocal enforces the policy. It does so here because a refusal by
+// remotedialer's own authorizer would end the whole tunnel.
+func (t *Tunnels) dialLocal(ctx context.Context, network, address string) (net.Conn, error) {
+	target, err := t.options.Policy.Target(network, address)
+	if err != nil {
+		t.options.Log.Warn(err)
+		return nil, err
+	}
+	return new(net.Dialer).DialContext(ctx, network, target.String())
+}

@@ -78,6 +78,10 @@ func (t *Tunnels) Status() []Status {
 	return slices.SortedFunc(maps.Values(t.status), func(a, b Status) int { return strings.Compare(a.Server, b.Server) })
 }
 
+// Changed returns a channel that is closed when a tunnel next comes up, goes
+// down or fails for a new kind of cause, or when the list of servers changes.
+func (t *Tunnels) Changed() <-chan struct{} { return t.changed.Next() }
+
 // Run keeps the tunnels open, following SetServers, until ctx ends.
 func (t *Tunnels) Run(ctx context.Context) error {
 	open := map[string]func(){} // each ends its tunnel and waits for that
@@ -133,6 +137,7 @@ func (t *Tunnels) start(ctx context.Context, server string) (stop func()) {
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		delete(t.status, server)
+		t.changed.Fire()
 	}
 }
 

@@ -136,6 +136,29 @@ func TestFollowsTheServerList(t *testing.T) {
 	expect("false false true")
 }
 
+func TestChangedTellsOfATunnelThatIsDropped(t *testing.T) {
+	settings := supervisor.Defaults("k3s")
+	configured, listed := supervisor.Start(t, settings), supervisor.Start(t, settings)
+	tunnels, _ := open(t, settings, configured.Addr())
+	awaitOnly := func(server string) {
+		t.Helper()
+		for {
+			changed, status := tunnels.Changed(), tunnels.Status()
+			if len(status) == 1 && status[0].Server == server && status[0].Up {
+				return
+			}
+			select {
+			case <-changed:
+			case <-time.After(time.Minute):
+				t.Fatalf("no news since %+v", status)
+			}
+		}
+	}
+	awaitOnly(configured.Addr())
+	tunnels.SetServers([]string{listed.Addr()})
+	awaitOnly(listed.Addr())
+}
+
 func TestThousandReconnectsLeaveNothingBehind(t *testing.T) {
 	settings := supervisor.Defaults("k3s")
 	server := supervisor.Start(t, settings)

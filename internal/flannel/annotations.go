@@ -104,3 +104,11 @@ func (f *Flannel) annotations(current map[string]string, attrs lease.LeaseAttrs)
 	}
 	return want
 }
+
+// orNull spells absent backend data as flannel does.
+func orNull(data json.RawMessage) string {
+	if len(data) == 0 {
+		return "null"
+	}
+	return string(data)
+}

@@ -1,7 +1,6 @@
 package flannel
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -34,6 +33,9 @@ func serverNetwork(backendName string, clusterCIDRs []netip.Prefix) (*subnet.Con
 		return nil, fault.New(fault.BadInput, "pod network", fmt.Errorf("the server's flannel backend %q is not supported", backendName),
 			"start the servers with --flannel-backend vxlan, host-gw, wireguard-native or none")
 	}
+	if len(clusterCIDRs) == 0 {
+		return nil, fault.New(fault.BadInput, "pod network", errors.New("the server names no pod CIDR"), "set --cluster-cidr on the servers")
+	}
 	network, err := subnet.ParseConfig(`{"EnableIPv4":false,"Backend":` + settings + `}`)
 	if err != nil {
 		return nil, err
@@ -43,9 +45,6 @@ func serverNetwork(backendName string, clusterCIDRs []netip.Prefix) (*subnet.Con
 	}
 	if cidr, ok := ofFamily(clusterCIDRs, true); ok {
 		network.EnableIPv6, network.IPv6Network = true, ip.FromIP6Net(toIPNet(cidr))
-	}
-	if len(clusterCIDRs) == 0 {
-		return nil, fault.New(fault.BadInput, "pod network", errors.New("the server names no pod CIDR"), "set --cluster-cidr on the servers")
 	}
 	return network, nil
 }
@@ -100,12 +99,4 @@ func toPrefix(cidr *net.IPNet) netip.Prefix {
 	addr, _ := netip.AddrFromSlice(cidr.IP)
 	bits, _ := cidr.Mask.Size()
 	return netip.PrefixFrom(addr.Unmap(), bits)
-}
-
-// orNull spells absent backend data as flannel does.
-func orNull(data json.RawMessage) string {
-	if len(data) == 0 {
-		return "null"
-	}
-	return string(data)
 }

@@ -152,20 +152,6 @@ func (n *Network) warnOfEarlierFiles() {
 	}
 }
 
-func (n *Network) linkPlugins(names []string) error {
-	slices.Sort(names)
-	paths, err := findPlugins(slices.Compact(names), n.config.SearchPath)
-	if err != nil {
-		return err
-	}
-	for _, path := range paths {
-		if err := link(filepath.Join(linkDir(n.config.AgentDir), filepath.Base(path)), path); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 func subnetEnv(subnet flannel.Subnet) []byte {
 	var text []byte
 	for i, podCIDR := range subnet.PodCIDRs {

@@ -31,6 +31,20 @@ func CNIDirs(agentDir string, searchPath []string) (binDirs []string, confDir st
 
 func linkDir(agentDir string) string { return filepath.Join(stateDir(agentDir), "bin") }
 
+func (n *Network) linkPlugins(names []string) error {
+	slices.Sort(names)
+	paths, err := findPlugins(slices.Compact(names), n.config.SearchPath)
+	if err != nil {
+		return err
+	}
+	for _, path := range paths {
+		if err := link(filepath.Join(linkDir(n.config.AgentDir), filepath.Base(path)), path); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func findPlugins(names, searchPath []string) ([]string, error) {
 	var paths, missing []string
 	for _, name := range names {

@@ -64,7 +64,7 @@ type Network struct {
 	customCNI *confList        // nil without --flannel-cni-conf
 	enforcer  *policy.Enforcer // nil without Policy
 	restored  atomic.Bool
-	offered   bool // the operator's runtime can find the policy step; only publish uses it
+	oweStep   bool // the operator's runtime cannot find the policy step yet; only publish changes it
 	// changed fires on news from flannel or the policy enforcer, and when the fields below change.
 	changed notify.Signal
 
@@ -75,7 +75,7 @@ type Network struct {
 
 // New checks the configuration and changes nothing.
 func New(config Config) (*Network, error) {
-	n := &Network{config: config}
+	n := &Network{config: config, oweStep: config.Policy && config.RuntimePluginDirs != nil}
 	if config.Policy {
 		n.enforcer = policy.New(policy.Config{
 			Node: config.policyNode(), HasStep: config.Backend != BackendNone, Client: config.Client, Log: config.Log, Changed: &n.changed,

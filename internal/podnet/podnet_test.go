@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sirupsen/logrus/hooks/test"
 
@@ -255,6 +256,26 @@ func TestOperatorsRuntimeFindsTheStep(t *testing.T) {
 	ownnet.Sh(t, "test -x "+dir+"/k3join-policy")
 	r.must(HandBack(r.config.AgentDir))
 	r.await("ls "+dir, "")
+}
+
+func TestOperatorsRuntimeThatAnswersLateWithNoServer(t *testing.T) {
+	r := newRig(t, "vxlan")
+	_, stop := r.start(node("here", 1))
+	r.await("ls "+stateDir(r.config.AgentDir), "subnet.json")
+	stop()
+
+	dir, asked := t.TempDir(), 0
+	r.config.RuntimePluginDirs = func(context.Context) ([]string, error) {
+		if asked++; asked == 1 {
+			return nil, context.DeadlineExceeded
+		}
+		return []string{dir}, nil
+	}
+	n, _ := r.start(nil) // flannel waits for the Node
+	r.await("ls "+dir, "k3join-policy")
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	r.must(n.changed.Until(ctx, n.missing))
 }
 
 func TestEarlierCNIFileIsNamed(t *testing.T) {

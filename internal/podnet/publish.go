@@ -20,9 +20,13 @@ func subnetPath(agentDir string) string { return filepath.Join(stateDir(agentDir
 // publish hands flannel's subnet to the runtime, once there is one and pods on it would be protected.
 func (n *Network) publish(ctx context.Context) error {
 	published, failure := n.current()
-	if err := n.offerStep(ctx); err != nil {
-		n.record(published, err)
-		return err
+	if n.oweStep {
+		failure = n.offerStep(ctx)
+		n.record(published, failure)
+		if failure != nil {
+			return failure
+		}
+		n.oweStep = false
 	}
 	subnet, waiting := n.flannel.Subnet()
 	if waiting != nil || n.protected() != nil || failure == nil && reflect.DeepEqual(published, &subnet) {

@@ -95,3 +95,12 @@ func removeBridge() error {
 	}
 	return netlink.LinkDel(bridge)
 }
+
+func removeAll(paths ...string) error {
+	for _, path := range paths {
+		if err := os.RemoveAll(path); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -3,7 +3,6 @@ package podnet
 import (
 	"context"
 	"net/netip"
-	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -77,13 +76,4 @@ func recordsOutside(podCIDRs []netip.Prefix) []string {
 func outside(cidrs []netip.Prefix, text string) bool {
 	addr, err := netip.ParseAddr(text)
 	return err == nil && !slices.ContainsFunc(cidrs, func(cidr netip.Prefix) bool { return cidr.Contains(addr) })
-}
-
-func removeAll(paths ...string) error {
-	for _, path := range paths {
-		if err := os.RemoveAll(path); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -35,9 +35,6 @@ func linkStep(agentDir string) error {
 
 // offerStep links the policy step where the operator's runtime looks for plugins.
 func (n *Network) offerStep(ctx context.Context) error {
-	if n.offered || n.enforcer == nil || n.config.RuntimePluginDirs == nil {
-		return nil
-	}
 	dirs, err := n.config.RuntimePluginDirs(ctx)
 	if err != nil {
 		return fmt.Errorf("asking the runtime for its CNI directories: %w", err)
@@ -54,12 +51,13 @@ func (n *Network) offerStep(ctx context.Context) error {
 	if err := statefile.Write(offersPath(n.config.AgentDir), offersFormat, slices.Compact(slices.Sorted(slices.Values(slices.Concat(earlier, dirs))))); err != nil {
 		return err
 	}
+	offered := false
 	for _, dir := range dirs {
 		if err = offerIn(dir, stepPath(n.config.AgentDir)); err == nil {
-			n.offered = true
+			offered = true
 		}
 	}
-	if !n.offered {
+	if !offered {
 		return fault.New(fault.BadRuntime, "CNI plugins", fmt.Errorf("%s cannot be linked into %s: %w", policy.StepName, strings.Join(dirs, " or "), err),
 			"add "+linkDir(n.config.AgentDir)+" to the runtime's CNI plugin directories")
 	}

@@ -3,28 +3,14 @@ package lab
 import (
 	"cmp"
 	"context"
-	"encoding/base64"
 	"errors"
-	"fmt"
-	"io"
-	"net"
-	"slices"
-	"strings"
 	"sync"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/rest"
 
 	"github.com/k3join/k3join/test/supervisor"
-)
-
-const (
-	// localAPI is where an apiserver's own host reaches it, and where the control host reaches any.
-	localAPI        = "127.0.0.1:6443"
-	adminKubeconfig = "/root/.kube/config"
 )
 
 // Options describe a cluster. The zero value is k3s's defaults, with one server.
@@ -130,131 +116,6 @@ func (c *Cluster) Product() string {
 
 // URL returns the first server's.
 func (c *Cluster) URL() string { return c.Servers[0].URL() }
-
-// Token returns the full password token of the first server.
-func (c *Cluster) Token(t T) string {
-	t.Helper()
-	if c.standIn != nil {
-		return c.Servers[0].supervisor.Token()
-	}
-	return strings.TrimSpace(c.Servers[0].k3sFile(t, "token"))
-}
-
-// BootstrapToken makes a token as `k3s token create` does, and returns it with the CA's hash.
-func (c *Cluster) BootstrapToken(t T) string {
-	t.Helper()
-	token := supervisor.NewBootstrapToken()
-	id, secret, _ := strings.Cut(token, ".")
-	_, err := c.systemSecrets().Create(c.ctx, &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Name: bootstrapSecret(token)},
-		Type:       corev1.SecretTypeBootstrapToken,
-		StringData: map[string]string{
-			"token-id": id, "token-secret": secret, "usage-bootstrap-authentication": "true",
-			"auth-extra-groups": "system:bootstrappers:" + c.Product() + ":default-node-token",
-		},
-	}, metav1.CreateOptions{})
-	check(t, err)
-	pin, _, _ := strings.Cut(c.Token(t), "::")
-	return pin + "::" + token
-}
-
-// DeleteBootstrapToken revokes a token from BootstrapToken.
-func (c *Cluster) DeleteBootstrapToken(t T, token string) {
-	t.Helper()
-	check(t, c.systemSecrets().Delete(c.ctx, bootstrapSecret(token), metav1.DeleteOptions{}))
-}
-
-func bootstrapSecret(token string) string {
-	id, _, _ := strings.Cut(token[strings.LastIndex(token, ":")+1:], ".")
-	return "bootstrap-token-" + id
-}
-
-// Kubectl runs kubectl on Control and returns its standard output. It fails the test if kubectl fails.
-func (c *Cluster) Kubectl(t T, args ...string) string {
-	t.Helper()
-	return c.Control.Run(t, append([]string{"kubectl"}, args...)...)
-}
-
-// TryKubectl is Kubectl for a command that may fail.
-func (c *Cluster) TryKubectl(args ...string) (string, error) {
-	return c.Control.Try(append([]string{"kubectl"}, args...)...)
-}
-
-// Apply applies YAML or JSON manifests.
-func (c *Cluster) Apply(t T, manifests string) {
-	t.Helper()
-	_, err := c.Control.TryCmd(Cmd{Args: []string{"kubectl", "apply", "--validate=false", "-f", "-"}, Stdin: strings.NewReader(manifests)})
-	check(t, err)
-}
-
-// setAdmin makes Client and Control's kubeconfig. The credential is a certificate and its key, as PEM.
-func (c *Cluster) setAdmin(t T, ca, credential []byte) {
-	t.Helper()
-	var err error
-	c.Client, err = kubernetes.NewForConfig(&rest.Config{
-		Host: "https://" + localAPI, Dial: c.dialAPI, QPS: -1,
-		TLSClientConfig: rest.TLSClientConfig{CAData: ca, CertData: credential, KeyData: credential},
-		WarningHandler:  rest.NoWarnings{},
-	})
-	check(t, err)
-	c.Control.install(t, Tool(t, "kubectl"))
-	c.Control.WriteFile(t, adminKubeconfig, fmt.Sprintf(`{
-	"apiVersion": "v1", "kind": "Config", "current-context": "lab",
-	"clusters": [{"name": "lab", "cluster": {"server": "https://%s", "certificate-authority-data": %q}}],
-	"users": [{"name": "lab", "user": {"client-certificate-data": %[3]q, "client-key-data": %[3]q}}],
-	"contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}]
-}`, localAPI, base64.StdEncoding.EncodeToString(ca), base64.StdEncoding.EncodeToString(credential)), 0o600)
-}
-
-func (c *Cluster) addAPIHost(host *Host) {
-	c.apiMu.Lock()
-	defer c.apiMu.Unlock()
-	if !slices.Contains(c.apiHosts, host) {
-		c.apiHosts = append(c.apiHosts, host)
-	}
-}
-
-// dialAPI goes in by an apiserver's loopback, and hangs up when that host is cut off,
-// so that a fault on one server does not blind the test.
-func (c *Cluster) dialAPI(ctx context.Context, _, _ string) (net.Conn, error) {
-	c.apiMu.Lock()
-	hosts := slices.Clone(c.apiHosts)
-	c.apiMu.Unlock()
-	for _, host := range hosts {
-		if link := host.linkContext(); link.Err() == nil {
-			if conn, err := host.Dial(ctx, "tcp", localAPI); err == nil {
-				context.AfterFunc(link, func() { _ = conn.Close() })
-				return conn, nil
-			}
-		}
-	}
-	return nil, errors.New("no apiserver is running on a connected host")
-}
-
-func (c *Cluster) forwardToAPI(listener net.Listener) {
-	for {
-		client, err := listener.Accept()
-		if err != nil {
-			return
-		}
-		go func() {
-			defer client.Close()
-			if server, err := c.dialAPI(c.ctx, "", ""); err == nil {
-				splice(client, server)
-			}
-		}()
-	}
-}
-
-// splice copies both ways until either side ends, then closes both.
-func splice(a, b net.Conn) {
-	pour := func(to, from net.Conn) {
-		_, _ = io.Copy(to, from)
-		_, _ = to.Close(), from.Close()
-	}
-	go pour(a, b)
-	pour(b, a)
-}
 
 // waitForPodSupport waits for what the controller-manager must make before any pod can start.
 func (c *Cluster) waitForPodSupport(t T) {

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"os"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 // delayLine holds back frames between two tap devices, since not every kernel has netem.
@@ -30,21 +28,6 @@ func (h *Host) SetDelay(t T, roundTrip time.Duration) {
 		link set %[1]s-host up master %[1]s-br
 		link set %[1]s-lan up master lan
 		link set %[1]s master %[1]s-br`, h.id))
-}
-
-func (l *Lab) openTap(t T, name string) *os.File {
-	t.Helper()
-	request, err := unix.NewIfreq(name)
-	check(t, err)
-	request.SetUint16(unix.IFF_TAP | unix.IFF_NO_PI)
-	var fd int
-	check(t, within(int(l.wire.Fd()), unix.CLONE_NEWNET, func() (err error) {
-		if fd, err = unix.Open("/dev/net/tun", unix.O_RDWR|unix.O_CLOEXEC|unix.O_NONBLOCK, 0); err != nil {
-			return err
-		}
-		return unix.IoctlIfreq(fd, unix.TUNSETIFF, request)
-	}))
-	return os.NewFile(uintptr(fd), name)
 }
 
 func relayFrames(from, to *os.File, delay time.Duration) {

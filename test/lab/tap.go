@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+
+	"golang.org/x/sys/unix"
 )
 
 // Tap is a port of the lab's bridge, for a virtual machine.
@@ -23,4 +25,19 @@ func (l *Lab) NewTap(t T) Tap {
 	t.Cleanup(func() { _ = file.Close() })
 	check(t, l.onWire("ip -batch -", "link set %s up master lan", name))
 	return Tap{file, addressesOf(octet)[0], addressesOf(gatewayOctet)[0].Addr()}
+}
+
+func (l *Lab) openTap(t T, name string) *os.File {
+	t.Helper()
+	request, err := unix.NewIfreq(name)
+	check(t, err)
+	request.SetUint16(unix.IFF_TAP | unix.IFF_NO_PI)
+	var fd int
+	check(t, within(int(l.wire.Fd()), unix.CLONE_NEWNET, func() (err error) {
+		if fd, err = unix.Open("/dev/net/tun", unix.O_RDWR|unix.O_CLOEXEC|unix.O_NONBLOCK, 0); err != nil {
+			return err
+		}
+		return unix.IoctlIfreq(fd, unix.TUNSETIFF, request)
+	}))
+	return os.NewFile(uintptr(fd), name)
 }

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 const coreNotReady = "runtime core not ready"
@@ -164,31 +166,13 @@ func (s *Settings) sign(w http.ResponseWriter, r *http.Request, ca *CA, leaf Lea
 	_, _ = w.Write(ca.Sign(leaf, request.PublicKey))
 }
 
-type status struct {
-	Kind     string   `json:"kind"`
-	Metadata struct{} `json:"metadata"`
-	Status   string   `json:"status"`
-	Message  string   `json:"message"`
-	Reason   string   `json:"reason"`
-	Details  *details `json:"details,omitempty"`
-	Code     int      `json:"code"`
-}
-
-type details struct {
-	Causes []cause `json:"causes"`
-}
-
-type cause struct {
-	Message string `json:"message"`
-}
-
 // refuse answers with a Kubernetes Status.
 func refuse(w http.ResponseWriter, code int, message string) {
-	body := status{Kind: "Status", Status: "Failure", Message: message, Code: code}
-	body.Reason = strings.ReplaceAll(http.StatusText(code), " ", "")
+	body := metav1.Status{TypeMeta: metav1.TypeMeta{Kind: "Status"}, Status: metav1.StatusFailure, Message: message, Code: int32(code)}
+	body.Reason = metav1.StatusReason(strings.ReplaceAll(http.StatusText(code), " ", ""))
 	if code == http.StatusInternalServerError {
-		body.Message, body.Reason = "Internal error occurred: "+message, "InternalError"
-		body.Details = &details{[]cause{{message}}}
+		body.Message, body.Reason = "Internal error occurred: "+message, metav1.StatusReasonInternalError
+		body.Details = &metav1.StatusDetails{Causes: []metav1.StatusCause{{Message: message}}}
 	}
 	encoder := jsonEncoder(w)
 	w.Header().Set("Connection", "close")

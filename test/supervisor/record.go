@@ -6,29 +6,20 @@ import (
 	"net"
 	"net/http"
 	"slices"
-	"time"
 )
 
 // Record is what a server has seen, oldest first.
 type Record struct {
-	Connections []Connection
+	// Connections has the remote address of each TCP connection that was accepted.
+	Connections []string
 	// Requests leaves out those that went on to Settings.APIServer.
 	Requests []Request
 }
 
-// Connection is one accepted TCP connection.
-type Connection struct {
-	Time   time.Time
-	Remote string
-}
-
 // Request is one request, recorded before its answer is sent.
 type Request struct {
-	Time time.Time
-	// Remote is that of its Connection.
-	Remote                   string
-	Method, Path, Proto, SNI string
-	Header                   http.Header
+	Method, Path, SNI string
+	Header            http.Header
 	// User, Password, Bearer and ClientCert (a common name) are what it carried, valid or not.
 	User, Password, Bearer, ClientCert string
 	Status                             int
@@ -64,7 +55,7 @@ func (l recordingListener) Accept() (net.Conn, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.open[c] = true
-	s.record.Connections = append(s.record.Connections, Connection{time.Now(), c.RemoteAddr().String()})
+	s.record.Connections = append(s.record.Connections, c.RemoteAddr().String())
 	return c, nil
 }
 
@@ -89,10 +80,7 @@ type recordingWriter struct {
 }
 
 func (s *Server) recording(w http.ResponseWriter, r *http.Request) *recordingWriter {
-	request := Request{
-		Time: time.Now(), Remote: r.RemoteAddr, Method: r.Method, Path: r.URL.Path, Proto: r.Proto,
-		SNI: r.TLS.ServerName, Header: r.Header.Clone(), Bearer: bearer(r),
-	}
+	request := Request{Method: r.Method, Path: r.URL.Path, SNI: r.TLS.ServerName, Header: r.Header.Clone(), Bearer: bearer(r)}
 	request.User, request.Password, _ = r.BasicAuth()
 	if len(r.TLS.PeerCertificates) > 0 {
 		request.ClientCert = r.TLS.PeerCertificates[0].Subject.CommonName

@@ -24,12 +24,6 @@ type Memory struct {
 // AddNode makes the Node exist, as its kubelet would.
 func (m *Memory) AddNode(name string) { m.nodes.Store(name, true) }
 
-// DeleteNode removes the Node and frees its name.
-func (m *Memory) DeleteNode(name string) {
-	m.nodes.Delete(name)
-	m.hashes.Delete(name)
-}
-
 // AddBootstrapToken returns a new, valid "id.secret".
 func (m *Memory) AddBootstrapToken() string {
 	token := NewBootstrapToken()

@@ -31,8 +31,8 @@ func TestRebootWithNoLink(t *testing.T) {
 	})
 
 	r.bootOffline()
-	if leases := r.node.Run(t, "ip", "-br", "address", "show", "cni0"); !strings.Contains(leases, address[:strings.LastIndex(address, ".")]+".1/24") {
-		t.Errorf("the bridge has %s, but the pod had %s", leases, address)
+	if bridge := r.node.Run(t, "ip", "-br", "address", "show", "cni0"); !strings.Contains(bridge, address[:strings.LastIndex(address, ".")]+".1/24") {
+		t.Errorf("the bridge has %s, but the pod had %s", bridge, address)
 	}
 	if rules := r.node.Run(t, "nft", "list", "ruleset"); !strings.Contains(rules, "k3join") || !strings.Contains(rules, "drop") {
 		t.Errorf("no policy is in force:\n%s", rules)

@@ -27,7 +27,7 @@ func TestEachWriteSyncAndRenameFailsInTurn(t *testing.T) {
 		for n := 1; ; n++ {
 			dir, name := t.TempDir(), fmt.Sprint("n", n)
 			enroll := func(args ...string) *exec.Cmd {
-				return exec.Command(filepath.Join(lab.Checkout(t), "bin", "k3join"), append([]string{
+				return exec.Command(lab.K3join(t), append([]string{
 					"enroll", "-s", server.URL(), "-c", dir + "/none", "-d", dir, "--node-password-file", dir + "/password", "--node-name", name,
 				}, args...)...)
 			}

@@ -34,7 +34,7 @@ func newRig(t testing.TB, options lab.Options) *rig {
 func join(t testing.TB, cluster *lab.Cluster, node *lab.Node, options lab.Agent) *rig {
 	t.Helper()
 	r := &rig{t: t, cluster: cluster, node: node, options: options, agent: node.Join(t, options)}
-	r.pod = cluster.WaitPod(t, node.RunPod(t, "web-"+node.Name, "httpd", "-f", "-h", "/etc"))
+	r.pod = node.RunPod(t, "web-"+node.Name, "httpd", "-f", "-h", "/etc")
 	r.awaitExec()
 	return r
 }
@@ -88,7 +88,7 @@ func (r *rig) undisturbed(names ...string) func() {
 func (r *rig) addStaticPod() {
 	r.t.Helper()
 	pod := r.node.Pod("static", "nc", "-ll", "-p", "7", "-e", "true")
-	pod.APIVersion, pod.Kind, pod.Spec.NodeName = "v1", "Pod", ""
+	pod.Spec.NodeName = ""
 	manifest, err := yaml.Marshal(pod)
 	if err != nil {
 		r.t.Fatal(err)

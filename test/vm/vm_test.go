@@ -58,7 +58,7 @@ func TestCloudInitMakesANode(t *testing.T) {
 		"vendor-data":    fmt.Sprintf(vendorData, m.URL),
 		"network-config": fmt.Sprintf(networkConfig, tap.Address, tap.Gateway),
 	})
-	log := awaitLine(t, console, "Reached target cloud-init.target")
+	log := console.await(t, `Reached target cloud-init\.target`)
 	if failure := regexp.MustCompile(`Running module .* failed|Invalid cloud-config.*|cloud-\w+.service: Failed`).FindString(log); failure != "" {
 		t.Errorf("cloud-init says: %s", failure)
 	}
@@ -86,13 +86,13 @@ func TestCloudInitMakesANode(t *testing.T) {
 
 	// Unlike the lab's hosts, this machine has a clock of its own. It is set back by years, and then put right.
 	c.Exec(t, pod, "sh", "-c", `now=$(date +%s); date -s @1600000000; sleep 20; date -s @$((now + 20))`)
-	awaitLine(t, console, "days behind the start of the certificate")
-	awaitLine(t, console, "s [component=join]") // the end of "succeeded on attempt …"
+	console.await(t, "days behind the start of the certificate")
+	console.await(t, `succeeded on attempt .*\[component=join\]`)
 	c.Exec(t, pod, "true")
 }
 
-// boot starts the machine, whose only link is the tap, and returns the path of its console's log, which a failed test shows.
-func boot(t *testing.T, image string, tap lab.Tap, seed map[string]string) (console string) {
+// boot starts the machine, whose only link is the tap, and returns its console, which a failed test shows.
+func boot(t *testing.T, image string, tap lab.Tap, seed map[string]string) *serialConsole {
 	dir := t.TempDir()
 	for name, content := range seed {
 		mirror.Must(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
@@ -100,7 +100,7 @@ func boot(t *testing.T, image string, tap lab.Tap, seed map[string]string) (cons
 	iso := filepath.Join(t.TempDir(), "seed.iso")
 	mirror.Must(t, exec.CommandContext(t.Context(), "genisoimage", "-quiet", "-volid", "cidata", "-joliet", "-rock", "-output", iso, dir).Run())
 
-	console = filepath.Join(dir, "console.log")
+	console := filepath.Join(dir, "console.log")
 	ctx, powerOff := context.WithCancel(context.Background())
 	qemu := exec.CommandContext(ctx, "nice", "qemu-system-x86_64", "-nodefaults", "-display", "none", "-no-reboot",
 		"-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "2048", "-serial", "file:"+console,
@@ -122,26 +122,33 @@ func boot(t *testing.T, image string, tap lab.Tap, seed map[string]string) (cons
 			t.Logf("the console:\n%s", mirror.Read(t, console))
 		}
 	})
-	return console
+	return &serialConsole{path: console}
 }
 
-// awaitLine shows what cloud-init and k3join say until a line has the text. It returns the console so far.
-func awaitLine(t *testing.T, console, text string) string {
-	seen := 0
+// serialConsole is the file to which the machine's console goes.
+type serialConsole struct {
+	path string
+	seen int // the bytes that earlier waits have passed
+}
+
+// await shows what cloud-init and k3join say until a line matches, after the one
+// that the last wait ended on. It returns the whole console so far.
+func (c *serialConsole) await(t *testing.T, pattern string) string {
+	wanted := regexp.MustCompile(pattern)
 	for deadline := time.Now().Add(bootLimit); time.Now().Before(deadline); time.Sleep(time.Second) {
-		log, _ := os.ReadFile(console) // QEMU may not have made it yet
-		for line := range strings.Lines(string(log[seen:])) {
+		log, _ := os.ReadFile(c.path) // QEMU may not have made it yet
+		for line := range strings.Lines(string(log[c.seen:])) {
 			if !strings.HasSuffix(line, "\n") {
 				break
 			}
-			seen += len(line)
-			if strings.Contains(line, text) {
+			c.seen += len(line)
+			if wanted.MatchString(line) {
 				return string(log)
 			} else if strings.Contains(line, "k3join") || strings.Contains(line, "Cloud-init") {
 				t.Log(strings.TrimSpace(line))
 			}
 		}
 	}
-	t.Fatalf("the console did not show %q within %s", text, bootLimit)
+	t.Fatalf("the console did not show %q within %s", pattern, bootLimit)
 	return ""
 }

@@ -126,7 +126,16 @@ func (a *Agent) Prepare(ctx context.Context) error {
 		a.report,
 		a.watchHost,
 		a.syncWithServer,
-		when(a.syncer.sawTrustedCA, a.startRuntime), // it comes up while the certificates are signed
+		// These get a head start while the server signs certificates.
+		when(a.syncer.sawTrustedCA,
+			a.startRuntime,
+			when(a.canCallAPIServer,
+				a.startBalancers,
+				a.probeAPIServer,
+				a.prepareKernel,
+				when(a.runtimeReady, a.recordForReset),
+			),
+		),
 	)
 }
 
@@ -143,6 +152,7 @@ func (a *Agent) Run(ctx context.Context) error {
 		a.startPodNetwork,
 		a.keepNode,
 		when(a.runtimeReady,
+			a.recordForReset,
 			a.openTunnels,
 			a.publishStaticPods,
 			a.startKubelet,

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/k3join/k3join/internal/node"
 	"github.com/k3join/k3join/pkg/executor"
 )
@@ -54,4 +56,18 @@ func (a *Agent) awaitNodeReady(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, nodePatience)
 	defer cancel()
 	return a.changed.Until(ctx, a.node.Ready)
+}
+
+// claimName tells the server this node's password for a Node that was made without the token.
+func (a *Agent) claimName(ctx context.Context, uid types.UID) error {
+	session, err := a.client.Connect(ctx, a.links.supervisor.Candidates()[0])
+	if err != nil {
+		return err
+	}
+	defer session.Close()
+	if err := session.ClaimName(ctx); err != nil {
+		return paced(err)
+	}
+	a.syncer.update(func(state *syncState) { state.claimed = uid })
+	return nil
 }

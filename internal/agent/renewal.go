@@ -32,3 +32,26 @@ func (a *Agent) takeUpCertificates(context.Context) error {
 	}})
 	return nil
 }
+
+// renewInTime asks for a sync when the certificates are due, by the server's clock.
+func (s *syncer) renewInTime(ctx context.Context) error {
+	for {
+		changed := s.changed.Next()
+		var due <-chan time.Time
+		if state := s.snapshot(); !state.doneAt.IsZero() { // else a sync is under way
+			held := s.client.State()
+			wait := time.Until(held.RenewAt.Add(state.skew))
+			if held.RenewAt.Add(state.skew + 2*time.Second).Before(state.doneAt) {
+				wait = time.Until(state.doneAt.Add(time.Hour)) // an old server has sent the same certificate again
+			}
+			due = time.After(max(wait, time.Second))
+		}
+		select {
+		case <-due:
+			s.request("")
+		case <-changed:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}

@@ -24,9 +24,6 @@ type staticPods struct {
 
 // publishStaticPods cleans up before the kubelet's first launch. That can take a pod's grace period, and the kubelet must wait for it.
 func (a *Agent) publishStaticPods(ctx context.Context) error {
-	if err := a.recordForReset(ctx); err != nil {
-		return err
-	}
 	nodeIP := loopback(0).Addr() // a node with no address can still probe a pod that listens on all
 	if len(a.ips) > 0 {
 		nodeIP = a.ips[0]

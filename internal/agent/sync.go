@@ -7,12 +7,8 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/types"
-
-	"github.com/k3join/k3join/internal/notify"
 	"github.com/k3join/k3join/internal/retry"
 	"github.com/k3join/k3join/pkg/executor"
 	"github.com/k3join/k3join/pkg/fault"
@@ -25,54 +21,9 @@ const (
 	notableSkew  = 5 * time.Minute
 )
 
-// syncer runs the node's exchanges with the supervisor: the first join, and the
-// same again to catch up after a start, a reconnection or a change of address, and to renew.
-type syncer struct {
-	client  *join.Client
-	changed *notify.Signal
-
-	mu sync.Mutex
-	syncState
-}
-
-type syncState struct {
-	round     int    // counts the syncs
-	again     bool   // a request has come since the latest attempt began
-	prefer    string // the server to ask first
-	doneAt    time.Time
-	failure   error
-	skew      time.Duration
-	trustedCA bool // a server has been verified
-	usedToken bool
-	claimed   types.UID // the Node for which claimName has succeeded
-	// finalConfig means that a server which has finished starting has given its config.
-	finalConfig bool
-}
-
-func (s *syncer) snapshot() syncState {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.syncState
-}
-
-func (s *syncer) update(change func(*syncState)) {
-	s.mu.Lock()
-	change(&s.syncState)
-	s.mu.Unlock()
-	s.changed.Fire()
-}
-
-func (s *syncer) sawTrustedCA() bool { return s.snapshot().trustedCA }
-
-// request asks for another sync, first with the given server if there is one.
-// One that is under way goes on, so that a flapping link cannot starve it or undo its backoff.
-func (s *syncer) request(server string) {
-	s.update(func(state *syncState) {
-		state.prefer, state.again = server, true
-		if !state.doneAt.IsZero() {
-			state.round, state.doneAt = state.round+1, time.Time{}
-		}
-	})
+// canCallAPIServer can hold before the node has joined: its serving certificate comes last, and only the kubelet needs that.
+func (a *Agent) canCallAPIServer() bool {
+	return a.state.Config != nil && a.syncer.snapshot().usedToken
 }
 
 func (a *Agent) syncWithServer(context.Context) error {
@@ -158,13 +109,14 @@ func (a *Agent) syncWith(ctx context.Context, server string, ips []netip.Addr) e
 		state.trustedCA, state.skew = true, session.Skew
 	})
 
+	session.OnClientCredentials = func() { a.syncer.update(func(state *syncState) { state.usedToken = true }) }
 	if err := session.Sync(ctx, ips); err != nil {
 		return err
 	}
 	if session.UsedToken {
 		a.log.Infof("joined %s as %q", server, a.name)
 	}
-	a.syncer.update(func(state *syncState) { state.usedToken = state.usedToken || session.UsedToken })
+	a.changed.Fire()
 
 	if a.links.tunnelFailed.Load() { // perhaps for want of the CA or certificate that is now there
 		a.links.tunnels.Wake()
@@ -184,41 +136,4 @@ func (a *Agent) syncWith(ctx context.Context, server string, ips []netip.Addr) e
 		return retry.Within(2*time.Second, fault.New(fault.NoAnswer, "server", errors.New(server+" knows of no apiserver yet"), "if this lasts, check the server's log"))
 	}
 	return session.ForgetRetiredCAs(ctx, a.links.supervisor.Servers(), ips)
-}
-
-// renewInTime asks for a sync when the certificates are due, by the server's clock.
-func (s *syncer) renewInTime(ctx context.Context) error {
-	for {
-		changed := s.changed.Next()
-		var due <-chan time.Time
-		if state := s.snapshot(); !state.doneAt.IsZero() { // else a sync is under way
-			held := s.client.State()
-			wait := time.Until(held.RenewAt.Add(state.skew))
-			if held.RenewAt.Add(state.skew + 2*time.Second).Before(state.doneAt) {
-				wait = time.Until(state.doneAt.Add(time.Hour)) // an old server has sent the same certificate again
-			}
-			due = time.After(max(wait, time.Second))
-		}
-		select {
-		case <-due:
-			s.request("")
-		case <-changed:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-}
-
-// claimName tells the server this node's password for a Node that was made without the token.
-func (a *Agent) claimName(ctx context.Context, uid types.UID) error {
-	session, err := a.client.Connect(ctx, a.links.supervisor.Candidates()[0])
-	if err != nil {
-		return err
-	}
-	defer session.Close()
-	if err := session.ClaimName(ctx); err != nil {
-		return paced(err)
-	}
-	a.syncer.update(func(state *syncState) { state.claimed = uid })
-	return nil
 }

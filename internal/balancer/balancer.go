@@ -37,6 +37,7 @@ type Balancer struct {
 	dial       dial.Func
 	log        logrus.FieldLogger
 	seed       maphash.Seed
+	ahead      chan net.Conn // from DialAhead
 
 	mu      sync.Mutex // guards the rest
 	servers []string
@@ -48,7 +49,7 @@ type Balancer struct {
 // New returns a balancer that starts from the server list saved in stateFile.
 func New(configured, stateFile string, dial dial.Func, log logrus.FieldLogger) *Balancer {
 	return &Balancer{
-		configured: configured, stateFile: stateFile, dial: dial, log: log, seed: maphash.MakeSeed(),
+		configured: configured, stateFile: stateFile, dial: dial, log: log, seed: maphash.MakeSeed(), ahead: make(chan net.Conn),
 		servers: readState(stateFile, configured), health: map[string]health{}, conns: map[*trackedConn]struct{}{},
 	}
 }

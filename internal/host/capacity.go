@@ -1,10 +1,10 @@
 package host
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
-	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -12,7 +12,18 @@ import (
 // Capacity is what the machine has to offer pods. A zero means that it is not known.
 type Capacity struct {
 	CPUs, Memory, Disk int64
-	HugePages          bool
+	// HugePages has the number of pages that are set aside, by their size in bytes.
+	HugePages map[int64]int64
+}
+
+// ReservesHugePages reports whether any memory is set aside as huge pages.
+func (c Capacity) ReservesHugePages() bool {
+	for _, count := range c.HugePages {
+		if count > 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // ReadCapacity measures the machine, and the disk that holds or would hold dir.
@@ -26,9 +37,13 @@ func ReadCapacity(dir string) (c Capacity) {
 	disk := FileSystemOf(dir)
 	c.Disk = int64(disk.Blocks) * int64(disk.Frsize) //nolint:unconvert // its width differs by architecture
 	pools, _ := filepath.Glob("/sys/kernel/mm/hugepages/*/nr_hugepages")
+	c.HugePages = map[int64]int64{}
 	for _, pool := range pools {
-		count, _ := os.ReadFile(pool)
-		c.HugePages = c.HugePages || strings.TrimSpace(string(count)) != "0"
+		var kB, count int64
+		text, _ := os.ReadFile(pool)
+		if _, err := fmt.Sscanf(filepath.Base(filepath.Dir(pool))+" "+string(text), "hugepages-%dkB %d", &kB, &count); err == nil {
+			c.HugePages[kB<<10] = count
+		}
 	}
 	return c
 }

@@ -2,7 +2,6 @@ package kubelet
 
 import (
 	"maps"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -10,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/k3join/k3join/internal/commas"
+	"github.com/k3join/k3join/internal/ondisk"
 )
 
 // Args returns the kubelet's arguments.
@@ -33,7 +33,7 @@ func (s Settings) Args() []string {
 	if s.Cgroups.InContainer {
 		args["runtime-cgroups"] = s.ownCgroup()
 	}
-	if dir, file := s.Config.CredentialProviderDir, s.Config.CredentialProviderFile; exists(dir) && exists(file) {
+	if dir, file := s.Config.CredentialProviderDir, s.Config.CredentialProviderFile; ondisk.Exists(dir) && ondisk.Exists(file) {
 		args["image-credential-provider-bin-dir"] = dir
 		args["image-credential-provider-config"] = file
 	}
@@ -54,6 +54,9 @@ func (s Settings) ProxyArgs() []string {
 	args["conntrack-max-per-core"] = "0"
 	args["conntrack-tcp-timeout-established"] = "0s"
 	args["conntrack-tcp-timeout-close-wait"] = "0s"
+	if s.OOMScore != nil {
+		args["oom-score-adj"] = strconv.Itoa(*s.OOMScore)
+	}
 	return merge(args, s.Config.KubeProxyArgs)
 }
 
@@ -105,9 +108,4 @@ func splitArg(arg string) (name, value string) {
 		value = "true"
 	}
 	return name, value
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
 }

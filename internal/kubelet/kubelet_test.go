@@ -51,6 +51,30 @@ func TestAnotherCloudControllerGetsNoDualStackNodeIP(t *testing.T) {
 	}
 }
 
+func TestOOMScoreIsSetOnlyWhereItIsFixed(t *testing.T) {
+	s := newSettings(t)
+	if all := s.Fingerprint() + strings.Join(s.ProxyArgs(), " "); strings.Contains(all, "oomScoreAdj") || strings.Contains(all, "oom-score-adj") {
+		t.Error(all)
+	}
+	s.OOMScore = new(0)
+	fingerprint := s.Fingerprint()
+	if !strings.Contains(fingerprint, `"oomScoreAdj":0`) || !slices.Contains(s.ProxyArgs(), "--oom-score-adj=0") {
+		t.Error(fingerprint, s.ProxyArgs())
+	}
+	if s.OOMScore = new(0); s.Fingerprint() != fingerprint {
+		t.Error("the same score would restart the kubelet")
+	}
+}
+
+func TestRegistrationNamesEachSizeOfHugePage(t *testing.T) {
+	status := newSettings(t).firstStatus(host.Capacity{HugePages: map[int64]int64{2 << 20: 0, 1 << 30: 0}})
+	for _, name := range []corev1.ResourceName{"hugepages-2Mi", "hugepages-1Gi"} {
+		if amount, named := status.Capacity[name]; !named || !amount.IsZero() {
+			t.Errorf("%s is not zero in %v", name, status.Capacity)
+		}
+	}
+}
+
 func TestOperatorsConfigBecomesDropIns(t *testing.T) {
 	source := t.TempDir()
 	one, two := filepath.Join(source, "one.conf"), filepath.Join(source, "two.conf")
@@ -71,7 +95,7 @@ func TestRegistrationIsLeftToTheKubeletWhereItIsUnclear(t *testing.T) {
 	if err := s.WriteConfig(); err != nil {
 		t.Fatal(err)
 	}
-	if host.ReadCapacity("/").HugePages {
+	if host.ReadCapacity("/").ReservesHugePages() {
 		t.Skip("with huge pages it always is")
 	}
 	if node := s.Registration(); node == nil || node.Labels["zone"] != "shed" || len(node.Spec.Taints) != 2 || node.Status.Allocatable.Pods().IsZero() {

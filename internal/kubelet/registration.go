@@ -26,7 +26,7 @@ func (s Settings) Registration() *corev1.Node {
 	capacity := host.ReadCapacity(rootDir)
 	isOperators := func(name string) bool { return name != defaultsFile(s.Config.Product) }
 	if len(s.Config.KubeletArgs) > 0 || slices.ContainsFunc(dropIns(dropInDir(s.Config.AgentDir())), isOperators) ||
-		capacity.HugePages || min(capacity.CPUs, capacity.Memory, capacity.Disk) == 0 {
+		capacity.ReservesHugePages() || min(capacity.CPUs, capacity.Memory, capacity.Disk) == 0 {
 		return nil
 	}
 	node := &corev1.Node{
@@ -51,12 +51,16 @@ func (s Settings) Registration() *corev1.Node {
 
 func (s Settings) firstStatus(capacity host.Capacity) corev1.NodeStatus {
 	resources := func(disk int64) corev1.ResourceList {
-		return corev1.ResourceList{
+		list := corev1.ResourceList{
 			corev1.ResourceCPU:              *resource.NewQuantity(capacity.CPUs, resource.DecimalSI),
 			corev1.ResourceMemory:           *resource.NewQuantity(capacity.Memory, resource.BinarySI),
 			corev1.ResourceEphemeralStorage: *resource.NewQuantity(disk, resource.BinarySI),
 			corev1.ResourcePods:             *resource.NewQuantity(maxPods, resource.DecimalSI),
 		}
+		for size := range capacity.HugePages { // the kubelet would spend a round trip on adding these zeros
+			list[corev1.ResourceName(corev1.ResourceHugePagesPrefix+resource.NewQuantity(size, resource.BinarySI).String())] = resource.Quantity{}
+		}
+		return list
 	}
 	status := corev1.NodeStatus{
 		Capacity: resources(capacity.Disk), Allocatable: resources(capacity.Disk / 100 * (100 - evictionPercent)),

@@ -3,6 +3,7 @@
 package kubelet
 
 import (
+	"encoding/json"
 	"fmt"
 	"net/netip"
 	"path/filepath"
@@ -17,6 +18,8 @@ type Settings struct {
 	Config  *config.Config
 	Cluster join.ServerConfig
 	Cgroups host.Cgroups
+	// OOMScore replaces the two programs' own, unless it is nil. Each sleeps for 200 ms over one that it may not set.
+	OOMScore *int
 
 	NodeName string
 	NodeIPs  []netip.Addr // empty on a boot with no address yet
@@ -54,4 +57,7 @@ func (s Settings) bindAddress() string {
 }
 
 // Fingerprint changes exactly when the kubelet's arguments or its own config file would.
-func (s Settings) Fingerprint() string { return fmt.Sprint(s.Args(), s.configuration()) }
+func (s Settings) Fingerprint() string {
+	text, _ := json.Marshal(s.configuration()) // it holds nothing that can fail
+	return fmt.Sprint(s.Args(), string(text))
+}

@@ -28,17 +28,24 @@ func (s *Session) asNodeWhen(ctx context.Context, signed <-chan struct{}) (*conn
 	if signed != nil {
 		timeout += signingTimeout
 		config.GetClientCertificate = func(request *tls.CertificateRequestInfo) (*tls.Certificate, error) {
-			select {
-			case <-signed:
-				return c.certificate(Kubelet), nil
-			case <-request.Context().Done():
-				return nil, request.Context().Err()
+			if err := await(request.Context(), signed); err != nil {
+				return nil, err
 			}
+			return c.certificate(Kubelet), nil
 		}
 	}
 	var err error
 	s.second, err = c.open(ctx, server, config, timeout)
 	return s.second, err
+}
+
+func await(ctx context.Context, done <-chan struct{}) error {
+	select {
+	case <-done:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 // asTokenHolder returns the connection that presents the token.

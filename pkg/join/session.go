@@ -28,6 +28,9 @@ type Session struct {
 	Skew time.Duration
 	// UsedToken means that Sync joined with the token, and so claimed the node's name.
 	UsedToken bool
+	// OnClientCredentials, if set, is called in a join with the token once the name is claimed and
+	// all is on disk that a client of the apiserver needs. The serving certificate may be still to come.
+	OnClientCredentials func()
 }
 
 // Connect fetches the CA from the server at address, checks it against the pin,

@@ -80,18 +80,26 @@ func (s *Session) enrol(ctx context.Context, ips []netip.Addr) error {
 		// Side by side, the two would race to record the node password, and the loser costs one more scrypt.
 		return s.client.renew(ctx, holder, KubeletServing, node)
 	})
-	group.Go(func() (err error) {
-		rest := holder
-		if s.token.BootstrapID == "" { // a bootstrap token is as cheap as a certificate
-			if rest, err = s.asNodeWhen(ctx, signed); err != nil {
-				return err
-			}
-		}
-		group.Go(func() error { return s.client.renew(ctx, rest, KubeProxy, nil) })
-		group.Go(func() error { return s.client.renew(ctx, rest, Controller, nil) })
-		return s.fetchSettings(ctx, rest)
-	})
+	group.Go(func() error { return s.fetchRest(ctx, holder, signed) })
 	return group.Wait()
+}
+
+// fetchRest fetches all but the kubelet's two certificates. signed is closed once the first of those is on disk.
+func (s *Session) fetchRest(ctx context.Context, conn *conn, signed <-chan struct{}) (err error) {
+	if s.token.BootstrapID == "" { // a bootstrap token is as cheap as a certificate
+		if conn, err = s.asNodeWhen(ctx, signed); err != nil {
+			return err
+		}
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return s.client.renew(ctx, conn, KubeProxy, nil) })
+	group.Go(func() error { return s.client.renew(ctx, conn, Controller, nil) })
+	group.Go(func() error { return s.fetchSettings(ctx, conn) })
+	group.Go(func() error { return await(ctx, signed) })
+	if err = group.Wait(); err == nil && s.OnClientCredentials != nil {
+		s.OnClientCredentials()
+	}
+	return err
 }
 
 // refresh fetches what is due, with the node's certificate alone.

@@ -24,7 +24,7 @@ func (a *Agent) serveMetrics() {
 func (a *Agent) serveSupervisorPort() {
 	const name = "supervisor port"
 	cluster := a.state.Config
-	if a.links.kubeletHTTP == nil { // the node has not joined yet
+	if !a.state.Joined || a.links.kubeletHTTP == nil {
 		return
 	}
 	if !a.cfg.EnablePprof && !cluster.SupervisorMetrics {

@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"net"
 
 	"github.com/sirupsen/logrus"
 
@@ -21,10 +20,7 @@ func CheckRuntime(cfg *config.Config, log logrus.FieldLogger) error {
 
 // APIServerVersion asks the configured server, as a node that has joined.
 func APIServerVersion(ctx context.Context, cfg *config.Config, client *join.Client) (string, error) {
-	direct := client.APIClient(join.Kubelet, func(ctx context.Context, address string) (net.Conn, string, error) {
-		conn, err := dial.Dialer{Proxy: cfg.Proxy}.Dial(ctx, address)
-		return conn, address, err
-	})
+	direct := directClient(client, dial.Dialer{Proxy: cfg.Proxy}.Dial)
 	defer direct.CloseIdleConnections()
 	return programs.APIServerVersion(ctx, direct, apiAddress(cfg, client.State().Config))
 }

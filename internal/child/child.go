@@ -23,6 +23,10 @@ import (
 // stopGrace is how long a child has between SIGTERM and SIGKILL.
 const stopGrace = 5 * time.Second
 
+// smallHeap has a Go program collect garbage when its heap has grown by half, and not doubled.
+// That saves an idle node about 8 MiB, for a few percent more CPU.
+const smallHeap = "GOGC=50"
+
 // Process describes a child.
 type Process struct {
 	Path string
@@ -49,7 +53,7 @@ func (p Process) Run(ctx context.Context) error {
 	output := &output{log: log, echo: p.Echo}
 
 	cmd := exec.CommandContext(ctx, p.Path, p.Args...)
-	cmd.Env = append(Environ(), p.Env...)
+	cmd.Env = slices.Concat([]string{smallHeap}, Environ(), p.Env) // of two values for a name the later wins
 	cmd.Stdout, cmd.Stderr = output, output
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	cmd.WaitDelay = stopGrace
@@ -66,7 +70,9 @@ func (p Process) Run(ctx context.Context) error {
 	if err := record(p.PIDFile, cmd.Process.Pid); err != nil {
 		fmt.Fprintf(output, "k3join: %v\n", err) // Pdeathsig still covers the usual case
 	}
+	pageOut := time.AfterFunc(settled, func() { _ = pageOutProgram(cmd.Process.Pid) }) // it only saves memory
 	err := cmd.Wait()
+	pageOut.Stop()
 	_ = os.Remove(p.PIDFile) // a stale record is harmless: KillRecorded checks it
 	if ctx.Err() != nil {
 		return ctx.Err()

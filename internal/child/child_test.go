@@ -42,6 +42,13 @@ func TestChildrenDoNotSeeSecrets(t *testing.T) {
 	}
 }
 
+func TestOperatorsGOGCWins(t *testing.T) {
+	t.Setenv("GOGC", "200")
+	if err := shell(t, "echo $GOGC").Run(t.Context()); !strings.Contains(err.Error(), `"200"`) {
+		t.Error(err)
+	}
+}
+
 func TestStopSendsSIGTERM(t *testing.T) {
 	p := shell(t, "trap 'echo terminated; exit' TERM; echo up; while :; do sleep 0.05; done")
 	reader, writer := io.Pipe()

@@ -19,6 +19,8 @@ const (
 	// The kernel resends a SYN after 1, 3 and 7 s. A fresh one every 2 s fills
 	// the gaps, so that a link that returns is found within a second.
 	freshSYNEvery = 2 * time.Second
+	// The tunnels and HTTP/2 have pings of their own, so Go's 15 s would only load an idle uplink.
+	keepAlive = 2 * time.Minute
 )
 
 // Dialer reaches servers. The zero value dials directly.
@@ -43,7 +45,7 @@ func direct(ctx context.Context, address string) (net.Conn, error) {
 	defer cancel()
 	attempts := slices.Repeat([]string{address}, int(timeout/freshSYNEvery))
 	conn, _, err := Race(ctx, attempts, freshSYNEvery, func(ctx context.Context, address string) (net.Conn, error) {
-		conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+		conn, err := (&net.Dialer{KeepAlive: keepAlive}).DialContext(ctx, "tcp", address)
 		if err != nil && ctx.Err() == nil {
 			defer cancel()
 		}

@@ -28,20 +28,22 @@ const (
 	stockGoesOn = "cacerts cacerts readyz config cacerts cacerts cacerts cacerts readyz apiservers cacerts cacerts config apiservers"
 )
 
-// measureFleet has a cluster of its own, since a server keeps the memory that so many scrypts take.
+// measureFleet gives each side a new server: the first to come would else pay for the memory that so many scrypts take.
 func measureFleet(t *testing.T) {
-	c := lab.NewCluster(t, lab.Options{})
-	host := c.NewHost(t, "fleet")
 	group := fmt.Sprint(*fleetSize, " nodes enrol at once, in one run; stock's requests are replayed")
-	measure := func(contender string, enrol func() (credentials time.Time)) {
-		settle()
-		cpu, start := serverCPU(t, c), time.Now()
-		peers.add(row{group: group, mark: "all have credentials", unit: "s", factor: 3}, contender, enrol().Sub(start).Seconds())
-		peers.add(row{group: group, mark: "the last request is answered", unit: "s"}, contender, time.Since(start).Seconds())
-		peers.add(row{group: group, mark: "the server's CPU", unit: "s", factor: 3}, contender, serverCPU(t, c)-cpu)
+	measure := func(contender string, enrol func(*testing.T, *lab.Cluster, *lab.Host) (credentials time.Time)) {
+		t.Run(contender, func(t *testing.T) {
+			c := lab.NewCluster(t, lab.Options{})
+			host := c.NewHost(t, "fleet")
+			settle()
+			cpu, start := serverCPU(t, c), time.Now()
+			peers.add(row{group: group, mark: "all have credentials", unit: "s", factor: 3}, contender, enrol(t, c, host).Sub(start).Seconds())
+			peers.add(row{group: group, mark: "the last request is answered", unit: "s"}, contender, time.Since(start).Seconds())
+			peers.add(row{group: group, mark: "the server's CPU", unit: "s", factor: 3}, contender, serverCPU(t, c)-cpu)
+		})
 	}
-	measure(k3join, func() time.Time { return enrolFleet(t, c, host) })
-	measure(stock, func() time.Time { return replayFleet(t, c, host) })
+	measure(k3join, enrolFleet)
+	measure(stock, replayFleet)
 }
 
 // serverCPU includes this process if the stand-in supervisor runs in it.

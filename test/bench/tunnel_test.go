@@ -24,7 +24,8 @@ func measureTunnel(t *testing.T) {
 	}
 	inTurn(t, agents(), func(t *testing.T, agent string) {
 		n := nodes[agent]
-		const trips = 5
+		const trips = 20
+		settle()
 		peers.add(execTrip, agent, 1000*seconds(func() {
 			for range trips {
 				c.Kubectl(t, "exec", n.pod, "--", "true")

@@ -41,7 +41,7 @@ func (c *checker) runtime(ctx context.Context) Result {
 func (c *checker) runtimeSocket(ctx context.Context) (string, error) {
 	switch {
 	case c.cfg.Docker:
-		return docker(ctx, cmp.Or(c.cfg.RuntimeEndpoint, os.Getenv("DOCKER_HOST"), "/var/run/docker.sock"))
+		return docker(ctx, cmp.Or(c.cfg.RuntimeEndpoint, cri.DefaultDockerHost()))
 	case c.cfg.RuntimeEndpoint != "":
 		return validate(ctx, c.cfg.RuntimeEndpoint)
 	}

@@ -6,9 +6,9 @@ import (
 	"strings"
 
 	"github.com/moby/sys/userns"
-	"golang.org/x/sys/unix"
 
 	"github.com/k3join/k3join/internal/child"
+	"github.com/k3join/k3join/internal/host"
 	"github.com/k3join/k3join/internal/ondisk"
 )
 
@@ -33,7 +33,7 @@ func InspectHost(searchPath []string) Host {
 	return Host{
 		SystemdCgroup:     startedBySystemd && !inUserNamespace && hasCpuset(),
 		InUserNamespace:   inUserNamespace,
-		CanLowerOOMScore:  !inUserNamespace && hasCapability(unix.CAP_SYS_RESOURCE),
+		CanLowerOOMScore:  host.FixedOOMScore() == nil,
 		UnprivilegedPorts: ondisk.Exists("/proc/sys/net/ipv4/ip_unprivileged_port_start"),
 		SELinux:           ondisk.Exists("/sys/fs/selinux/enforce"),
 		Runtimes:          findRuntimes(slices.Concat(RuntimeDirs(), searchPath)),
@@ -72,10 +72,4 @@ func hasCpuset() bool {
 		list, err := os.ReadFile(path)
 		return err == nil && strings.Contains(string(list), "cpuset")
 	})
-}
-
-func hasCapability(capability int) bool {
-	var sets [2]unix.CapUserData
-	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
-	return err == nil && sets[capability/32].Effective&(1<<(capability%32)) != 0
 }

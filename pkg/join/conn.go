@@ -39,7 +39,9 @@ type conn struct {
 	http    *http.ClientConn
 	log     logrus.FieldLogger
 	product Product
-	// authorization is sent with each request. It is set only once the peer is verified.
+	// roundTrip is the least time that an answer has taken, as far as is known before the first call.
+	roundTrip time.Duration
+	// authorization is sent with each call. It is set only once the peer is verified.
 	authorization token.Secret
 
 	calls   sync.RWMutex // each call under way holds it for reading
@@ -47,10 +49,12 @@ type conn struct {
 }
 
 func (c *Client) open(ctx context.Context, address string, config *tls.Config, timeout time.Duration) (*conn, error) {
+	began := time.Now()
 	raw, err := c.dialer.Dial(ctx, address)
 	if err != nil {
 		return nil, err
 	}
+	roundTrip := time.Since(began)
 	config.NextProtos = []string{"h2", "http/1.1"}
 	secured, err := handshake(ctx, raw, address, config, timeout)
 	if err != nil {
@@ -65,7 +69,7 @@ func (c *Client) open(ctx context.Context, address string, config *tls.Config, t
 	}
 	return &conn{
 		server: address, host: c.options.Server.Host, chain: secured.ConnectionState().PeerCertificates,
-		http: clientConn, log: c.options.Log, product: c.options.Product,
+		http: clientConn, log: c.options.Log, product: c.options.Product, roundTrip: roundTrip,
 	}, nil
 }
 
@@ -102,7 +106,12 @@ func (c *conn) callAlone(ctx context.Context, endpoint string, header http.Heade
 	c.calls.RLock()
 	defer c.calls.RUnlock()
 	path := c.product.Path(endpoint)
-	got, err := c.exchange(ctx, path, header, body)
+	sent := http.Header{}
+	maps.Copy(sent, header)
+	if authorization := c.authorization.Reveal(); authorization != "" {
+		sent.Set("Authorization", authorization)
+	}
+	got, err := c.exchange(ctx, path, sent, body)
 	if err != nil {
 		return nil, err
 	}
@@ -130,9 +139,6 @@ func (c *conn) exchange(ctx context.Context, path string, header http.Header, bo
 	}
 	maps.Copy(request.Header, header)
 	request.Header.Set("User-Agent", "k3join")
-	if authorization := c.authorization.Reveal(); authorization != "" {
-		request.Header.Set("Authorization", authorization)
-	}
 
 	response, err := c.http.RoundTrip(request)
 	if err != nil {

@@ -73,11 +73,16 @@ func (s *Session) enrol(ctx context.Context, ips []netip.Addr) error {
 	group, ctx := errgroup.WithContext(ctx)
 	signed := make(chan struct{})
 	group.Go(func() error {
-		if err := s.client.renew(ctx, holder, Kubelet, node); err != nil {
+		err := s.client.renew(ctx, holder, Kubelet, node)
+		if err == nil {
+			close(signed)
+		}
+		return err
+	})
+	group.Go(func() error {
+		if err := holder.awaitTurn(ctx, signed); err != nil {
 			return err
 		}
-		close(signed)
-		// Side by side, the two would race to record the node password, and the loser costs one more scrypt.
 		return s.client.renew(ctx, holder, KubeletServing, node)
 	})
 	group.Go(func() error { return s.fetchRest(ctx, holder, signed) })

@@ -129,6 +129,7 @@ func (a *Agent) Prepare(ctx context.Context) error {
 		// These get a head start while the server signs certificates.
 		when(a.syncer.sawTrustedCA,
 			a.startRuntime,
+			a.dialAhead,
 			when(a.canCallAPIServer,
 				a.startBalancers,
 				a.probeAPIServer,

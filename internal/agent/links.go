@@ -88,6 +88,18 @@ func (a *Agent) dialIfTrusted(ctx context.Context, address string) (net.Conn, er
 	return dial.Dialer{Proxy: a.cfg.Proxy}.Dial(ctx, address)
 }
 
+// dialAhead spares a new node's kubelet a round trip. On a slow link that lets it see the pod
+// network before it sees its first pod, which it would else put off for two seconds.
+func (a *Agent) dialAhead(context.Context) error {
+	if a.state.Trusted && a.cfg.Product == join.K3s && !a.cfg.DisableAPIServerLB { // RKE2's apiserver has another port
+		a.keep("", executor.Component{Name: "early connection", Run: func(ctx context.Context) error {
+			a.links.supervisor.DialAhead(ctx)
+			return nil
+		}})
+	}
+	return nil
+}
+
 func (a *Agent) startBalancers(context.Context) error {
 	l, cluster := a.links, a.state.Config
 	if err := a.ensure("API clients", "", func() error { return a.connectAPI(cluster) }); err != nil {
@@ -98,9 +110,6 @@ func (a *Agent) startBalancers(context.Context) error {
 		a.keep("", executor.Component{Name: "supervisor balancer", Run: l.supervisor.serve})
 	}
 	a.keep("", executor.Component{Name: "balancer", Run: api.serve})
-	if !a.cfg.DisableAPIServerLB {
-		a.keep("", executor.Component{Name: "connection for the kubelet", Run: func(ctx context.Context) error { api.DialAhead(ctx); return nil }})
-	}
 	a.keep("", executor.Component{Name: "server health", Run: a.monitorServers})
 	a.keep("", executor.Component{
 		Name: "server list", After: []*executor.Gate{a.Executor.APIServerReady()},

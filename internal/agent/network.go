@@ -20,7 +20,7 @@ const eventDriven = 10 * time.Millisecond
 const statusTimeout = 10 * time.Second
 
 // startPodNetwork puts back the saved network and policies before the kubelet can start a pod.
-func (a *Agent) startPodNetwork(ctx context.Context) error {
+func (a *Agent) startPodNetwork(context.Context) error {
 	cfg, cluster := a.cfg, a.state.Config
 	settings := podnet.Config{
 		NodeName: a.name, AgentDir: cfg.AgentDir(), RunDir: config.RunDir, SearchPath: cfg.SearchPath(),
@@ -39,7 +39,7 @@ func (a *Agent) startPodNetwork(ctx context.Context) error {
 			return err
 		}
 		if a.network == nil {
-			if err := network.Restore(ctx); err != nil {
+			if err := network.Restore(); err != nil {
 				return err
 			}
 		}

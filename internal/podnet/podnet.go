@@ -103,7 +103,7 @@ func New(config Config) (*Network, error) {
 // Restore puts back the saved policies and then the CNI file, without the
 // server. If it cannot, it withdraws the CNI file and leaves the rest to Run.
 // An error means that a pod could start unprotected, so the kubelet must wait.
-func (n *Network) Restore(_ context.Context) error {
+func (n *Network) Restore() error {
 	var unenforced error
 	if n.enforcer != nil {
 		unenforced = n.enforcer.Restore()
@@ -151,7 +151,7 @@ func (n *Network) SetNode(node *corev1.Node) {
 // stops another. What the kernel has been told stays in force.
 func (n *Network) Run(ctx context.Context) error {
 	if !n.restored.Load() {
-		if err := n.Restore(ctx); err != nil {
+		if err := n.Restore(); err != nil {
 			return err
 		}
 	}

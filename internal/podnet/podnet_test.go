@@ -220,7 +220,7 @@ func TestNoPodsWhereTheKernelRefusesTheRules(t *testing.T) {
 	r.config.Backend = BackendNone
 	none, err := New(r.config)
 	r.must(err)
-	if none.Restore(t.Context()) == nil {
+	if none.Restore() == nil {
 		t.Error("with a CNI that is not ours, only an error holds pods back")
 	}
 

@@ -132,7 +132,7 @@ func (r *rig) restore() *Network {
 	r.Helper()
 	n, err := New(r.config)
 	r.must(err)
-	r.must(n.Restore(r.Context()))
+	r.must(n.Restore())
 	return n
 }
 

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/k3join/k3join/internal/child"
 	"github.com/k3join/k3join/internal/ondisk"
 )
 
@@ -35,11 +36,11 @@ func findServices(ctx context.Context) (services []service, err error) {
 		return openRCServices(), nil
 	}
 	// With patterns as arguments, systemctl would fail where none matches.
-	units, err := exec.CommandContext(ctx, "systemctl", "list-unit-files", "--type=service", "--no-legend", "--full").Output()
+	units, err := child.Output(exec.CommandContext(ctx, "systemctl", "list-unit-files", "--type=service", "--no-legend", "--full"))
 	if err != nil {
 		return nil, fmt.Errorf("reset: listing systemd's services: %w", err)
 	}
-	return systemdServices(string(units)), nil
+	return systemdServices(units), nil
 }
 
 func systemdServices(unitFiles string) (services []service) {
@@ -84,9 +85,7 @@ func isOurs(name string) bool { return name == "k3join" || strings.HasPrefix(nam
 
 func command(args []string) func(context.Context) error {
 	return func(ctx context.Context) error {
-		if output, err := exec.CommandContext(ctx, args[0], args[1:]...).CombinedOutput(); err != nil {
-			return fmt.Errorf("%s: %w: %s", strings.Join(args, " "), err, strings.Join(strings.Fields(string(output)), " "))
-		}
-		return nil
+		_, err := child.Output(exec.CommandContext(ctx, args[0], args[1:]...))
+		return err
 	}
 }

@@ -18,7 +18,6 @@ type Options struct {
 	DualStack bool
 	// FlannelBackend and EgressMode take the values of k3s server's flags.
 	FlannelBackend, EgressMode string
-	NoNetworkPolicy            bool
 	Servers                    int
 	// EtcdOnly gives the first servers no apiserver. AddServer or AdoptAPIServer brings one.
 	EtcdOnly bool

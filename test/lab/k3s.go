@@ -55,7 +55,6 @@ func (s *Server) k3sArgs() []string {
 	add(options.DualStack, "--node-ip="+s.Host.IP()+","+s.Host.IPv6())
 	add(options.FlannelBackend != "", "--flannel-backend="+options.FlannelBackend)
 	add(options.EgressMode != "", "--egress-selector-mode="+options.EgressMode)
-	add(options.NoNetworkPolicy, "--disable-network-policy")
 	return append(args, options.K3sFlags...)
 }
 

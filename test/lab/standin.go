@@ -57,7 +57,6 @@ func newStandIn(t T, c *Cluster) *standIn {
 	config.SetRanges(c.options.ranges())
 	config.FlannelBackend = cmp.Or(c.options.FlannelBackend, config.FlannelBackend)
 	config.EgressSelectorMode = cmp.Or(c.options.EgressMode, config.EgressSelectorMode)
-	config.DisableNPC = config.DisableNPC || c.options.NoNetworkPolicy
 	if c.options.Settings != nil {
 		c.options.Settings(settings)
 	}

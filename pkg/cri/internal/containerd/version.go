@@ -48,8 +48,7 @@ func (s Settings) findRelease(ctx context.Context) (knownRelease, error) {
 	}
 	found, err := askRelease(ctx, s.Binary)
 	if err != nil {
-		return knownRelease{}, fault.New(fault.BadRuntime, "containerd", fmt.Errorf("%s --version: %w", s.Binary, err),
-			"install containerd 1.6 or later, built for this machine")
+		return knownRelease{}, fault.New(fault.BadRuntime, "containerd", err, "install containerd 1.6 or later, built for this machine")
 	}
 	return knownRelease{Binary: stamp, Release: found}, nil
 }
@@ -61,22 +60,20 @@ func (s Settings) rememberRelease(known knownRelease) error {
 func askRelease(ctx context.Context, binary string) (release, error) {
 	ctx, cancel := context.WithTimeout(ctx, versionTimeout)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, binary, "--version")
-	cmd.Env = child.Environ()
-	output, err := cmd.Output()
+	output, err := child.Output(exec.CommandContext(ctx, binary, "--version"))
 	if err != nil {
 		return release{}, err
 	}
 	// Such as "containerd github.com/containerd/containerd/v2 v2.2.3 77c8424".
-	match := regexp.MustCompile(`\sv?(\d{1,4})\.(\d{1,4})\.`).FindSubmatch(output)
+	match := regexp.MustCompile(`\sv?(\d{1,4})\.(\d{1,4})\.`).FindStringSubmatch(output)
 	if match == nil {
-		return release{}, fmt.Errorf("no version in %.100q", output)
+		return release{}, fmt.Errorf("%s --version names no version: %.100q", binary, output)
 	}
 	var found release
-	found.Major, _ = strconv.Atoi(string(match[1])) // both are a few digits
-	found.Minor, _ = strconv.Atoi(string(match[2]))
+	found.Major, _ = strconv.Atoi(match[1]) // both are a few digits
+	found.Minor, _ = strconv.Atoi(match[2])
 	if !found.atLeast(1, 6) {
-		return release{}, fmt.Errorf("version %d.%d has no CRI v1", found.Major, found.Minor)
+		return release{}, fmt.Errorf("%s is version %d.%d, which has no CRI v1", binary, found.Major, found.Minor)
 	}
 	return found, nil
 }

@@ -35,7 +35,7 @@ func (b *Balancer) Serve(ctx context.Context, listener *net.TCPListener) error {
 func (b *Balancer) DialAhead(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, aheadFor)
 	defer cancel()
-	server, _, err := b.Dial(ctx)
+	server, err := b.dialTracked(ctx)
 	if err != nil {
 		return // the client dials for itself
 	}
@@ -46,14 +46,18 @@ func (b *Balancer) DialAhead(ctx context.Context) {
 	}
 }
 
+// serverFor takes the connection of DialAhead if it leads where a new one would.
 func (b *Balancer) serverFor(ctx context.Context) (net.Conn, error) {
 	select {
-	case server := <-b.ahead:
-		return server, nil
+	case ahead := <-b.ahead:
+		if b.isOpen(ahead) && ahead.server == b.Candidates()[0] {
+			return ahead, nil
+		}
+		_ = ahead.Close()
 	default:
-		server, _, err := b.Dial(ctx)
-		return server, err
 	}
+	server, _, err := b.Dial(ctx)
+	return server, err
 }
 
 func (b *Balancer) forward(ctx context.Context, client net.Conn) {

@@ -61,13 +61,11 @@ func newNode(t *testing.T, c *lab.Cluster, contender string) *node {
 // start starts the clock, and does not wait.
 func (n *node) start(t *testing.T) {
 	n.launches = n.WatchLaunches(t)
-	switch n.contender {
-	case kubeadm:
+	if n.contender == kubeadm {
 		n.process = n.Start(t, kubeadmJoin(t))
 		return
-	case stock:
-		n.launches.WatchReads(t, n.AgentDir+"/etc/kubelet.conf.d")
 	}
+	n.launches.WatchReads(t, n.AgentDir+"/etc/kubelet.conf.d")
 	n.process = n.StartAgent(t, lab.Agent{Stock: n.contender == stock})
 }
 

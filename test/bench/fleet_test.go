@@ -73,8 +73,7 @@ func joinEnv(t *testing.T, c *lab.Cluster) []string {
 func replayFleet(t *testing.T, c *lab.Cluster, host *lab.Host) time.Time {
 	request, err := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{}, supervisor.NewKey())
 	must(t, err)
-	token := c.Token(t)
-	r := replayer{url: c.URL(), ip: host.IP(), password: token[strings.LastIndex(token, ":")+1:], signingRequest: request, client: http.Client{
+	r := replayer{url: c.URL(), ip: host.IP(), password: lab.SecretOf(c.Token(t)), signingRequest: request, client: http.Client{
 		Transport: &http.Transport{DialContext: host.Dial, DisableKeepAlives: true, TLSClientConfig: &tls.Config{RootCAs: adminTLS(t, c).RootCAs}},
 	}}
 	var all errgroup.Group

@@ -10,20 +10,21 @@ import (
 
 // joinCase is a first join, over a link with a round-trip time.
 type joinCase struct {
-	roundTrip                                            time.Duration
-	runtime, launched, ready, running, connected, served row
+	roundTrip                                                        time.Duration
+	runtime, launched, configured, ready, running, connected, served row
 }
 
 func newJoinCase(group string, roundTrip time.Duration, launched, ready, connected float64) joinCase {
 	at := func(mark string, factor float64) row { return row{group: group, mark: mark, unit: "s", factor: factor} }
 	j := joinCase{
-		roundTrip: roundTrip,
-		runtime:   at("containerd launched", 0),
-		launched:  at("kubelet launched", launched),
-		ready:     at("Node Ready", ready),
-		running:   at("a waiting pod is Running", 0),
-		connected: at("it is Running, and has reached a pod on another node", connected),
-		served:    at("it has reached a Service", 0),
+		roundTrip:  roundTrip,
+		runtime:    at("containerd launched", 0),
+		launched:   at("kubelet launched", launched),
+		configured: at("it has loaded, and reads its config", 0),
+		ready:      at("Node Ready", ready),
+		running:    at("a waiting pod is Running", 0),
+		connected:  at("it is Running, and has reached a pod on another node", connected),
+		served:     at("it has reached a Service", 0),
 	}
 	j.ready.beatsKubeadm = roundTrip == 0
 	return j
@@ -89,6 +90,9 @@ func (j joinCase) once(t *testing.T, n *node, w witness) {
 		peers.add(j.runtime, n.contender, n.since(t, n.launches.Of("containerd")))
 	}
 	peers.add(j.launched, n.contender, n.kubeletLaunch(t))
+	if whole { // the very same mark for both, where the launch of stock's kubelet cannot be seen
+		peers.add(j.configured, n.contender, n.since(t, n.launches.FirstRead()))
+	}
 	peers.add(j.ready, n.contender, readyAfter)
 	peers.add(j.running, n.contender, runningAfter)
 	if whole {

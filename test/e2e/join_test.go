@@ -34,8 +34,7 @@ func TestJoinWithPassword(t *testing.T) {
 	t.Run("port-forward", func(t *testing.T) { checkPortForward(t, c, pod) })
 	t.Run("cp", func(t *testing.T) { checkCopy(t, c, pod) })
 	t.Run("the password stays secret", func(t *testing.T) {
-		token := c.Token(t)
-		password := token[strings.LastIndex(token, ":")+1:]
+		password := lab.SecretOf(c.Token(t))
 		places := map[string]string{
 			"the log":       agent.Log(),
 			"the Node":      node.Object(t).String(),

@@ -42,7 +42,10 @@ func (c *Cluster) DeleteBootstrapToken(t T, token string) {
 	check(t, c.systemSecrets().Delete(c.ctx, bootstrapSecret(token), metav1.DeleteOptions{}))
 }
 
+// SecretOf returns the password or the bootstrap token with which a full token ends.
+func SecretOf(token string) string { return token[strings.LastIndex(token, ":")+1:] }
+
 func bootstrapSecret(token string) string {
-	id, _, _ := strings.Cut(token[strings.LastIndex(token, ":")+1:], ".")
+	id, _, _ := strings.Cut(SecretOf(token), ".")
 	return "bootstrap-token-" + id
 }

@@ -37,7 +37,7 @@ func (r rig) lifeOfANode(t *testing.T) {
 	wantAwkwardText(t, node)
 	wantOutput(t, node, "active", "systemctl", "is-active", "k3join")
 	wantOutput(t, node, "600", "stat", "--format=%a", envFile)
-	password := r.Token(t)[strings.LastIndex(r.Token(t), ":")+1:]
+	password := lab.SecretOf(r.Token(t))
 	wantOutput(t, node, envFile, "sh", "-c", `grep -rlF "$0" /etc /var/log /var/tmp /run/systemd/system /run/log /proc/[0-9]*/cmdline | grep -v "^/proc/$$/" | xargs -r ls 2>/dev/null`, password)
 	pod := node.RunPod(t, "curl-pod")
 

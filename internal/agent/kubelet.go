@@ -36,7 +36,7 @@ func (a *Agent) startKubelet(context.Context) error {
 
 	// A kubelet serves a reloaded certificate only to callers that send a name, and the apiserver dials an address.
 	serving := signatures(a.state.Certificates[join.KubeletServing])
-	return a.ensure("kubelet", fmt.Sprint(settings.Fingerprint(), process.Env, a.readOnlyAtStart(), serving), func() error {
+	return a.ensure("kubelet", fmt.Sprint(settings.Fingerprint(), process.Env, a.filesReadOnce(), serving), func() error {
 		if _, err := child.Find("kube-proxy", a.cfg.SearchPath()); err != nil && !a.state.Config.DisableKubeProxy {
 			return err // better now than with a Node that is Ready and has no Services
 		}
@@ -73,7 +73,7 @@ func (a *Agent) startKubeProxy(context.Context) error {
 		return nil
 	}
 	process, searchPath := a.process("kube-proxy", "", a.kubeletSettings().ProxyArgs()), a.cfg.SearchPath()
-	a.keep(fmt.Sprint(process.Args, process.Env, a.ips, a.readOnlyAtStart()), executor.Component{Name: "kube-proxy", Run: func(ctx context.Context) (err error) {
+	a.keep(fmt.Sprint(process.Args, process.Env, a.ips, a.filesReadOnce()), executor.Component{Name: "kube-proxy", Run: func(ctx context.Context) (err error) {
 		if process.Path, err = child.Find("kube-proxy", searchPath); err != nil {
 			return err
 		}
@@ -82,8 +82,8 @@ func (a *Agent) startKubeProxy(context.Context) error {
 	return nil
 }
 
-// readOnlyAtStart stands for the files that the two programs do not read again.
-func (a *Agent) readOnlyAtStart() string {
+// filesReadOnce stands for the files that the two programs do not read again.
+func (a *Agent) filesReadOnce() string {
 	held := slices.Clone(a.state.ServerCA)
 	if a.cfg.DisableAPIServerLB { // with no balancer to make them redial, only a restart has them present a new certificate
 		held = append(held, a.state.Certificates[join.Kubelet], a.state.Certificates[join.KubeProxy])

@@ -34,13 +34,13 @@ func (a *Agent) keepNode(context.Context) error {
 		a.keep(fmt.Sprint(state.Node.UID, a.ips, *a.state.Config), executor.Component{Name: "node", Run: func(ctx context.Context) error {
 			return metadata.Patch(ctx, client, state.Node)
 		}})
-		if uid := state.Node.UID; synced.usedToken || synced.claimed == uid {
+		if uid := state.Node.UID; synced.claimedByToken || synced.claimed == uid {
 			a.facts.ClaimedUID = uid
 		} else if a.facts.ClaimedUID != uid {
 			a.keep(string(uid), executor.Component{Name: "name claim", Run: func(ctx context.Context) error { return a.claimName(ctx, uid) }})
 		}
 		a.saveFacts()
-	case (state.Listed || synced.usedToken) && a.applied["node"] != "create":
+	case (state.Listed || synced.claimedByToken) && a.applied["node"] != "create":
 		// A Node that is there first has its pod CIDR and network by the time that the kubelet asks.
 		if registration := a.kubeletSettings().Registration(); registration != nil {
 			a.keep("create", executor.Component{

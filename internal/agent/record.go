@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/k3join/k3join/internal/kubelet"
 	"github.com/k3join/k3join/internal/reset"
 	"github.com/k3join/k3join/pkg/cri"
 )
@@ -28,7 +29,7 @@ func (a *Agent) recordForReset(context.Context) error {
 }
 
 func (a *Agent) kubeletDir() string {
-	dir := "/var/lib/kubelet"
+	dir := kubelet.DefaultRootDir
 	for _, arg := range a.kubeletSettings().Args() {
 		if named, ok := strings.CutPrefix(arg, "--root-dir="); ok && named != "" {
 			dir, _ = filepath.Abs(named) // fails only with no working directory, and then so does the kubelet

@@ -23,7 +23,7 @@ const (
 
 // canCallAPIServer can hold before the node has joined: its serving certificate comes last, and only the kubelet needs that.
 func (a *Agent) canCallAPIServer() bool {
-	return a.state.Config != nil && a.syncer.snapshot().usedToken
+	return a.state.Config != nil && a.syncer.snapshot().claimedByToken
 }
 
 func (a *Agent) syncWithServer(context.Context) error {
@@ -109,14 +109,16 @@ func (a *Agent) syncWith(ctx context.Context, server string, ips []netip.Addr) e
 		state.trustedCA, state.skew = true, session.Skew
 	})
 
-	session.OnClientCredentials = func() { a.syncer.update(func(state *syncState) { state.usedToken = true }) }
+	session.OnProgress = func() {
+		a.syncer.update(func(state *syncState) { state.claimedByToken = state.claimedByToken || session.UsedToken })
+	}
 	if err := session.Sync(ctx, ips); err != nil {
 		return err
 	}
 	if session.UsedToken {
 		a.log.Infof("joined %s as %q", server, a.name)
 	}
-	a.changed.Fire()
+	a.changed.Fire() // the node may have joined now
 
 	if a.links.tunnelFailed.Load() { // perhaps for want of the CA or certificate that is now there
 		a.links.tunnels.Wake()

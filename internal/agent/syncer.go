@@ -21,15 +21,15 @@ type syncer struct {
 }
 
 type syncState struct {
-	round     int    // counts the syncs
-	again     bool   // a request has come since the latest attempt began
-	prefer    string // the server to ask first
-	doneAt    time.Time
-	failure   error
-	skew      time.Duration
-	trustedCA bool      // a server has been verified
-	usedToken bool      // the token has claimed the name, and has brought the client certificates
-	claimed   types.UID // the Node for which claimName has succeeded
+	round          int    // counts the syncs
+	again          bool   // a request has come since the latest attempt began
+	prefer         string // the server to ask first
+	doneAt         time.Time
+	failure        error
+	skew           time.Duration
+	trustedCA      bool      // a server has been verified
+	claimedByToken bool      // as Session.UsedToken, for any sync so far
+	claimed        types.UID // the Node for which claimName has succeeded
 	// finalConfig means that a server which has finished starting has given its config.
 	finalConfig bool
 }

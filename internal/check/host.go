@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/k3join/k3join/internal/host"
+	"github.com/k3join/k3join/internal/kubelet"
 	"github.com/k3join/k3join/internal/ondisk"
 )
 
@@ -82,7 +83,7 @@ func findModules(needed []string, loadedDir, installedDir string) Result {
 // disk judges the fuller of the file systems of the images and of the pods' volumes.
 func (c *checker) disk() Result {
 	rank := []Outcome{Pass, Skip, Warn, Fail}
-	return slices.MaxFunc([]Result{diskAt(c.cfg.DataDir), diskAt("/var/lib/kubelet")}, func(a, b Result) int {
+	return slices.MaxFunc([]Result{diskAt(c.cfg.DataDir), diskAt(kubelet.DefaultRootDir)}, func(a, b Result) int {
 		return slices.Index(rank, a.Outcome) - slices.Index(rank, b.Outcome)
 	})
 }

@@ -94,7 +94,7 @@ func (c *Config) AgentDir() string { return filepath.Join(c.DataDir, "agent") }
 func (c *Config) SearchPath() []string {
 	own := []string{c.BinDir, filepath.Join(c.DataDir, "data", "cni")}
 	bundled := []string{filepath.Join(c.BinDir, "aux"), filepath.Join(c.DataDir, "data", "current", "bin", "aux")}
-	// A relative entry would make root run whatever is in the working directory.
+	// A relative entry would make a child, whose PATH this is, run whatever is in the working directory.
 	host := slices.DeleteFunc(filepath.SplitList(os.Getenv("PATH")), func(dir string) bool { return !filepath.IsAbs(dir) })
 	if c.PreferBundledBin {
 		return slices.Concat(own, bundled, host)

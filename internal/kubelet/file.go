@@ -30,7 +30,7 @@ const evictionPercent = 5
 
 func defaultsFile(product join.Product) string { return "00-" + string(product) + "-defaults.conf" }
 
-// configuration has the fields of a KubeletConfiguration in which k3s differs from upstream.
+// configuration has the fields of a KubeletConfiguration that do not keep upstream's default.
 type configuration struct {
 	APIVersion string `json:"apiVersion"`
 	Kind       string `json:"kind"`

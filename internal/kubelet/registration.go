@@ -12,18 +12,15 @@ import (
 	"github.com/k3join/k3join/internal/host"
 )
 
-// The kubelet's defaults.
-const (
-	rootDir = "/var/lib/kubelet"
-	maxPods = 110
-)
+// maxPods is the kubelet's default.
+const maxPods = 110
 
 // Registration returns the Node that the kubelet would register, so that it can
 // be made ahead, or nil if that is not certain. A guess will not do: a node
 // cannot add a taint later, and the kubelet rejects for good a pod that does not
 // fit the Node as it first sees it.
 func (s Settings) Registration() *corev1.Node {
-	capacity := host.ReadCapacity(rootDir)
+	capacity := host.ReadCapacity(DefaultRootDir)
 	isOperators := func(name string) bool { return name != defaultsFile(s.Config.Product) }
 	if len(s.Config.KubeletArgs) > 0 || slices.ContainsFunc(dropIns(dropInDir(s.Config.AgentDir())), isOperators) ||
 		capacity.ReservesHugePages() || min(capacity.CPUs, capacity.Memory, capacity.Disk) == 0 {

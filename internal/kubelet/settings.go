@@ -13,6 +13,9 @@ import (
 	"github.com/k3join/k3join/pkg/join"
 )
 
+// DefaultRootDir is where the kubelet keeps its state, unless --root-dir names another place.
+const DefaultRootDir = "/var/lib/kubelet"
+
 // Settings is all that the two programs depend on.
 type Settings struct {
 	Config  *config.Config

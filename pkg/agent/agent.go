@@ -69,10 +69,11 @@ func (a *Agent) Dir() string { return a.agentDir }
 
 // Prepare returns once the node has its trust, its credentials and the server's
 // config on disk. For a node that has joined before that is at once, with or without a server.
+// On a first join it uses the wait: it starts the runtime and the balancer, and sets the kernel's parameters.
 func (a *Agent) Prepare(ctx context.Context) error { return a.node.Prepare(ctx) }
 
-// Run starts the runtime, the kubelet and the rest of the node, and keeps them
-// running. When ctx ends it returns the cause. The kubelet waits for no gate but ContainerRuntimeReady.
+// Run starts the kubelet and whatever else of the node is not running yet, and keeps
+// it all running. When ctx ends it returns the cause. The kubelet waits for no gate but ContainerRuntimeReady.
 func (a *Agent) Run(ctx context.Context) error { return a.node.Run(ctx) }
 
 // Close stops all components in reverse order, the program's own too, and leaves pods running.

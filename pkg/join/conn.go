@@ -91,7 +91,7 @@ func (c *conn) get(ctx context.Context, endpoint string) ([]byte, error) {
 // A server closes the connection as it refuses a request, and that can cut off
 // a request beside it first. So a call that fails lets the others end, and gives the refusal.
 func (c *conn) call(ctx context.Context, endpoint string, header http.Header, body []byte) ([]byte, error) {
-	answer, err := c.callAlone(ctx, endpoint, header, body)
+	got, err := c.callAlone(ctx, endpoint, header, body)
 	if err != nil && c.refused.Load() == nil {
 		c.calls.Lock()
 		defer c.calls.Unlock()
@@ -99,7 +99,7 @@ func (c *conn) call(ctx context.Context, endpoint string, header http.Header, bo
 	if refusal := c.refused.Load(); err != nil && refusal != nil {
 		return nil, *refusal
 	}
-	return answer, err
+	return got, err
 }
 
 func (c *conn) callAlone(ctx context.Context, endpoint string, header http.Header, body []byte) ([]byte, error) {

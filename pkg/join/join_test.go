@@ -166,7 +166,11 @@ func TestClientCredentialsAreAnnouncedOnceTheyAreOnDisk(t *testing.T) {
 		session, err := n.client().Connect(t.Context(), n.Server.Host)
 		must(err)
 		var onDisk join.State
-		session.OnClientCredentials = func() { onDisk = n.client().State() }
+		session.OnProgress = func() {
+			if session.UsedToken {
+				onDisk = n.client().State()
+			}
+		}
 		must(session.Sync(t.Context(), n.ips))
 		session.Close()
 		held := onDisk.Certificates
@@ -174,6 +178,21 @@ func TestClientCredentialsAreAnnouncedOnceTheyAreOnDisk(t *testing.T) {
 			t.Errorf("%s: state = %+v", kind, onDisk)
 		}
 	}
+}
+
+func TestRefusalIsNamedWhenTheTwoRequestsOverlap(t *testing.T) {
+	server, holder := joinedCluster(t)
+	wrongToken, sameName := newNode(t, server.URL(), server.Token()+"wrong"), newNode(t, server.URL(), server.Token())
+	server.Update(func(s *supervisor.Settings) {
+		s.Intercept = func(_ http.ResponseWriter, request *http.Request) bool {
+			if request.Method == http.MethodPost {
+				time.Sleep(300 * time.Millisecond) // a slow scrypt
+			}
+			return false
+		}
+	})
+	wrongToken.mustFail(fault.TokenRefused)
+	sameName.mustFail(fault.NameTaken, holder.NodeName)
 }
 
 func TestFilesHaveStockNamesAndNoOtherReader(t *testing.T) {

@@ -26,11 +26,11 @@ type Session struct {
 
 	// Skew is how far this machine's clock is ahead of the server's, to the second.
 	Skew time.Duration
-	// UsedToken means that Sync joined with the token, and so claimed the node's name.
+	// UsedToken means that Sync has claimed the node's name with the token, and has saved
+	// all that a client of the apiserver needs. The serving certificate may be still to come.
 	UsedToken bool
-	// OnClientCredentials, if set, is called in a join with the token once the name is claimed and
-	// all is on disk that a client of the apiserver needs. The serving certificate may be still to come.
-	OnClientCredentials func()
+	// OnProgress, if set, is called by Sync once it has saved the CA, and again once UsedToken holds.
+	OnProgress func()
 }
 
 // Connect fetches the CA from the server at address, checks it against the pin,

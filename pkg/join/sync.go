@@ -25,6 +25,7 @@ func (s *Session) Sync(ctx context.Context, ips []netip.Addr) error {
 		if err := s.client.adopt(s.trust); err != nil {
 			return err
 		}
+		s.progress()
 	}
 	if err := s.fetch(ctx, ips); err != nil {
 		return err
@@ -69,7 +70,6 @@ func (s *Session) enrol(ctx context.Context, ips []netip.Addr) error {
 	if err != nil {
 		return err
 	}
-	s.UsedToken = true
 	group, ctx := errgroup.WithContext(ctx)
 	signed := make(chan struct{})
 	group.Go(func() error {
@@ -101,10 +101,18 @@ func (s *Session) fetchRest(ctx context.Context, conn *conn, signed <-chan struc
 	group.Go(func() error { return s.client.renew(ctx, conn, Controller, nil) })
 	group.Go(func() error { return s.fetchSettings(ctx, conn) })
 	group.Go(func() error { return await(ctx, signed) })
-	if err = group.Wait(); err == nil && s.OnClientCredentials != nil {
-		s.OnClientCredentials()
+	if err := group.Wait(); err != nil {
+		return err
 	}
-	return err
+	s.UsedToken = true
+	s.progress()
+	return nil
+}
+
+func (s *Session) progress() {
+	if s.OnProgress != nil {
+		s.OnProgress()
+	}
 }
 
 // refresh fetches what is due, with the node's certificate alone.

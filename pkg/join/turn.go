@@ -15,9 +15,9 @@ const (
 
 // awaitTurn returns when the second request with the token should go out. signed is closed once the first has been answered.
 //
-// Each costs the server two scrypts, for the token and then for the node password. If the second follows one
-// scrypt behind, they overlap. But if it catches up, both try to record the node password, and the loser costs
-// a fifth scrypt. On a busy server it would catch up, so there it waits for the first.
+// With a password each costs the server two scrypts, for the token and then for the node password. If the second
+// follows one scrypt behind, they overlap. If it catches up, both try to record the node password, and the loser
+// costs a fifth scrypt. A slow server that is idle can afford that, but a busy one cannot, so there it waits.
 func (c *conn) awaitTurn(ctx context.Context, signed <-chan struct{}) error {
 	idle := make(chan struct{})
 	probe := time.AfterFunc(scryptTime-c.roundTrip, func() {

@@ -34,6 +34,7 @@ type Agent struct {
 	log       logrus.FieldLogger
 	name      string
 	cgroups   host.Cgroups
+	oomScore  *int // nil unless the children may not lower theirs
 	firstJoin bool
 	kubelet   string // the program's path
 	client    *join.Client
@@ -65,7 +66,7 @@ type Agent struct {
 
 // New checks that the host can be a node, takes its data directory, and reads what is saved there. It starts nothing.
 func New(cfg *config.Config, log logrus.FieldLogger) (_ *Agent, err error) {
-	a := &Agent{Executor: executor.New(log), cfg: cfg, log: log, applied: map[string]string{}}
+	a := &Agent{Executor: executor.New(log), cfg: cfg, log: log, oomScore: host.FixedOOMScore(), applied: map[string]string{}}
 	defer func() {
 		if err != nil {
 			a.Close()

@@ -20,7 +20,7 @@ import (
 func (a *Agent) kubeletSettings() kubelet.Settings {
 	info := a.runtime.Info()
 	return kubelet.Settings{
-		Config: a.cfg, Cluster: *a.state.Config, Cgroups: a.cgroups, OOMScore: host.FixedOOMScore(),
+		Config: a.cfg, Cluster: *a.state.Config, Cgroups: a.cgroups, OOMScore: a.oomScore,
 		NodeName: a.name, NodeIPs: a.ips, ResolvConf: a.resolvConf,
 		RuntimeEndpoint: info.Endpoint, ImageEndpoint: info.ImageEndpoint, CgroupDriver: info.CgroupDriver,
 		Kubeconfig: a.client.Kubeconfig(join.Kubelet), ProxyKubeconfig: a.client.Kubeconfig(join.KubeProxy),

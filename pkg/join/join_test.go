@@ -148,7 +148,9 @@ func TestFirstJoinStaysWithinItsBudget(t *testing.T) {
 		}
 		state := n.mustSync()
 		record := server.Record()
-		if len(record.Connections) > 2 || len(record.Requests) > 8 || len(record.WithPassword()) > 2 {
+		// Whether there is a ping depends on how soon the server signs.
+		withoutPing := slices.DeleteFunc(slices.Clone(record.Requests), func(request supervisor.Request) bool { return request.Path == "/ping" })
+		if len(record.Connections) > 2 || len(withoutPing) != 7 || len(record.Requests) > 8 || len(record.WithPassword()) > 2 {
 			t.Errorf("%s: %d connections, %d requests, %d with the password", kind, len(record.Connections), len(record.Requests), len(record.WithPassword()))
 		}
 		if !state.Serves(n.ips) || state.Config.ClusterDomain != "cluster.local" {
